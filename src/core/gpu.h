@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tilewright {
+
+// A kind of GPU. Records are kept apart by name, SM count and architecture: a MIG slice shares its
+// card's name.
+struct Gpu {
+  std::string name;
+  int arch = 0;  // compute capability times ten: 89, 90, 120
+  int sm_count = 0;
+  int shared_bytes = 0;  // the most that one block may ask for
+
+  // What NVRTC compiles for: "sm_89", or "sm_90a" on Hopper.
+  [[nodiscard]] std::string target() const;
+
+  bool operator==(const Gpu&) const = default;
+};
+
+// The shared memory that a block can have on an architecture.
+int shared_bytes_of_arch(int arch);
+
+// A typical card of a target such as "sm_90a", for compiling with no GPU at hand.
+Gpu gpu_for_target(std::string_view target);
+
+}  // namespace tilewright

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <spdlog/logger.h>
+
+namespace tilewright {
+
+// Writes to stderr. It is not registered with spdlog, so a host program's loggers stay as they are.
+// TILEWRIGHT_LOG sets the level: debug, info (the default), warning, error or off.
+spdlog::logger& logger();
+
+}  // namespace tilewright

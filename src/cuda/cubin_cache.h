@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "cuda/compiler.h"
+
+namespace tilewright::cuda {
+
+// Cubins as files, published by rename, so processes and threads can share a folder. A damaged
+// file is a miss; a folder that cannot be written costs a warning.
+class CubinCache {
+ public:
+  CubinCache();  // in cache_folder()
+  explicit CubinCache(std::filesystem::path folder);
+
+  // Equal for sources that give the same cubin.
+  [[nodiscard]] static std::string key(const KernelSource& source);
+
+  // A hit keeps the log and the time of the compile that made it.
+  [[nodiscard]] std::optional<Compiled> find(const KernelSource& source) const;
+  [[nodiscard]] Compiled find_or_compile(const KernelSource& source) const;
+
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
+
+ private:
+  std::filesystem::path folder_;
+};
+
+}  // namespace tilewright::cuda

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <string_view>
+
+#include "core/gpu.h"
+
+namespace tilewright::cuda {
+
+// cuda.h renames some of these to versioned symbols, for the members and their callers alike.
+#define TILEWRIGHT_DRIVER_FUNCTIONS(X)           \
+  X(cuInit)                                      \
+  X(cuDriverGetVersion)                          \
+  X(cuGetErrorString)                            \
+  X(cuDeviceGet)                                 \
+  X(cuDeviceGetCount)                            \
+  X(cuDeviceGetName)                             \
+  X(cuDeviceGetAttribute)                        \
+  X(cuDeviceTotalMem)                            \
+  X(cuModuleLoadData)                            \
+  X(cuModuleUnload)                              \
+  X(cuModuleGetFunction)                         \
+  X(cuFuncSetAttribute)                          \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
+  X(cuOccupancyMaxActiveClusters)                \
+  X(cuLaunchKernelEx)                            \
+  X(cuTensorMapEncodeTiled)
+
+// The driver's entry points. Nothing links libcuda, so every program starts without a GPU.
+struct Driver {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declared name
+#define TILEWRIGHT_DECLARE(function) decltype(&::function) function;
+  TILEWRIGHT_DRIVER_FUNCTIONS(TILEWRIGHT_DECLARE)
+#undef TILEWRIGHT_DECLARE
+};
+
+// Loads and initialises the driver on first use. Throws ErrorKind::unavailable without one.
+const Driver& driver();
+
+// Throws unless `result` is success; `doing` reads like "loading a kernel".
+void check(CUresult result, std::string_view doing);
+
+// 0 where there is no driver.
+int device_count();
+
+// These create no context.
+Gpu describe_device(int ordinal);
+std::size_t device_memory_bytes(int ordinal);
+
+}  // namespace tilewright::cuda

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ops/op.h"
+
+namespace tilewright::attention {
+
+// Slots of Arguments::tensors. The last stride is 1; q, k, v and out are aligned to 16 bytes.
+enum Slot : std::uint8_t {
+  kQ,           // [batch, seq_len, heads, head_dim]; packed: [total_tokens, heads, head_dim]
+  kK,           // [batch, kv_len, kv_heads, head_dim]; packed: [total_kv_tokens, kv_heads,
+                // head_dim]; paged, packed or not: [pages, page_size, kv_heads, head_dim]
+  kV,           // as k
+  kOut,         // as q
+  kLse,         // fp32 [batch, heads, seq_len]; packed: [heads, total_tokens]. Natural log;
+                // minus infinity for a row that sees no key, whose output is 0
+  kCuSeqlensQ,  // packed: int32 [batch + 1]
+  kCuSeqlensK,  // packed and not paged: int32 [batch + 1]
+  kKvLens,      // kv_lens or paged: int32 [batch], how many of a sequence's key slots are in use
+  kKeyMask,     // key_mask: boolean [batch, kv_len], true attends
+  kBlockTable,  // paged: int32 [batch, ceil(kv_len / page_size)]
+};
+
+// Slots of Arguments::scalars.
+enum Scalar : std::uint8_t {
+  kScale,      // 0 means 1 / sqrt(head_dim)
+  kSoftcap,    // softcap: scores become cap * tanh(score / cap), before masking
+  kMaxSeqLen,  // packed: no sequence has more queries
+  kMaxKvLen,   // packed and not paged: no sequence has more keys
+};
+
+// A problem's keys, typed and with their defaults. For packed batches, and where each sequence has
+// its own key length, seq_len and kv_len are the maxima.
+//
+// Query i of a sequence sits at key position p = i + its kv_len - its seq_len, or at p = i if
+// `top_left`. `causal` hides keys j > p; `window` hides keys with |j - p| >= window.
+struct Shape {
+  explicit Shape(const Problem& problem);
+
+  int batch, seq_len, kv_len, heads, kv_heads, head_dim;
+  DType dtype;
+  bool causal, top_left;
+  int window;  // 0: none
+  bool softcap, lse, key_mask;
+  bool kv_lens;   // also true when paged
+  int page_size;  // 0: not paged; else a power of two from 16
+  bool packed;    // the key `packed`, which needs the key `total_tokens`
+  int total_tokens;
+  int total_kv_tokens;  // by default total_tokens; unused when paged
+};
+
+const Op& op();
+
+}  // namespace tilewright::attention

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/config.h"
+#include "core/gpu.h"
+#include "core/problem.h"
+#include "cuda/compiler.h"
+#include "ops/arguments.h"
+#include "ops/keys.h"
+#include "ops/template.h"
+
+namespace tilewright {
+
+// A config that is ready to run, on any problem of the family that it was loaded for: sizes come
+// from the arguments. Thread-safe. It belongs to the context that was current when it was loaded.
+class Plan {
+ public:
+  virtual ~Plan() = default;
+
+  [[nodiscard]] virtual std::size_t scratch_bytes(const Arguments& arguments) const = 0;
+
+  // Checks the arguments, then queues the work. `scratch` is aligned to 256 bytes and may hold
+  // anything. Never allocates, compiles or synchronises, so a CUDA graph can capture it.
+  virtual void launch(const Arguments& arguments, void* scratch, CUstream stream) const = 0;
+};
+
+// A tensor that a problem reads or writes.
+struct Buffer {
+  std::size_t slot;  // in Arguments::tensors
+  std::string name;
+  DType dtype;
+  std::vector<std::int64_t> shape;
+  bool is_output = false;
+};
+
+// The least that a problem must do, for rates and estimates.
+struct Work {
+  double operations = 0;
+  double bytes = 0;
+};
+
+// All that the tuner, the store and the command line know of an op.
+class Op {
+ public:
+  Op(std::string name, Keys keys, std::vector<Template> templates);
+  virtual ~Op() = default;
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const Keys& keys() const { return keys_; }
+
+  // Takes keys and values as users type them (aliases, any letter case, numbers as text). Throws
+  // ErrorKind::usage or ErrorKind::unsupported, naming the key.
+  [[nodiscard]] Problem parse(const Values& typed) const;
+
+  [[nodiscard]] std::span<const Template> templates() const { return templates_; }
+  // Null if the op has none of that name.
+  [[nodiscard]] const Template* find_template(std::string_view name) const;
+
+  // Every template's legal configs, each template's default before its others.
+  [[nodiscard]] std::vector<Config> legal_configs(const Problem& problem, const Gpu& gpu) const;
+  // Safe on a config from outside: unknown templates, parameters and values are not legal.
+  [[nodiscard]] bool is_legal(const Config& config, const Problem& problem, const Gpu& gpu) const;
+  // Throws ErrorKind::unsupported if no template serves the problem on this GPU.
+  [[nodiscard]] Config default_config(const Problem& problem, const Gpu& gpu) const;
+  // A config from an older template, with defaults for new parameters and without dropped ones.
+  // Empty unless that is legal.
+  [[nodiscard]] std::optional<Config> adapt(const Config& config, const Problem& problem,
+                                            const Gpu& gpu) const;
+
+  // The same for every problem of a family. Throws ErrorKind::usage if the config is not legal.
+  [[nodiscard]] cuda::KernelSource source(const Problem& problem, const Config& config,
+                                          const Gpu& gpu) const;
+
+  // Loads the cubin of `source(problem, config, gpu)` into the current context.
+  [[nodiscard]] virtual std::unique_ptr<Plan> load(const Problem& problem, const Config& config,
+                                                   const Gpu& gpu,
+                                                   const std::string& cubin) const = 0;
+
+  // How badly `winner`, tuned for `tuned`, is likely to serve `wanted`; both are of one family.
+  // 0 for the same problem.
+  [[nodiscard]] virtual double distance(const Problem& wanted, const Problem& tuned,
+                                        const Config& winner, const Gpu& gpu) const = 0;
+
+  [[nodiscard]] virtual std::vector<Buffer> buffers(const Problem& problem) const = 0;
+  [[nodiscard]] virtual Work work(const Problem& problem) const = 0;
+
+  // A cheaper problem of the same family on which configs rank alike, or the problem itself.
+  [[nodiscard]] virtual Problem screening_problem(const Problem& problem) const { return problem; }
+
+ protected:
+  // Refuses combinations of keys that are each valid alone.
+  virtual void check(const Problem& problem) const = 0;
+
+  // What a template is compiled for, beside its parameters. Constraints can use these too.
+  [[nodiscard]] virtual Parameters constants(const Problem& problem) const = 0;
+
+ private:
+  [[nodiscard]] Parameters facts(const Problem& problem, const Gpu& gpu) const;
+
+  std::string name_;
+  Keys keys_;
+  std::vector<Template> templates_;
+};
+
+}  // namespace tilewright
