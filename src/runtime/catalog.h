@@ -1,0 +1,75 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/record.h"
+#include "runtime/shipped.h"
+#include "store/staleness.h"
+#include "store/store.h"
+
+namespace tilewright {
+
+// Where an answer comes from, the best first.
+enum class Origin : std::uint8_t { exact, nearest, other_gpu, default_config };
+constexpr std::array<std::string_view, 4> names_of(Origin) {
+  return {"exact", "nearest", "other_gpu", "default"};
+}
+
+struct Answer {
+  Origin origin = Origin::default_config;
+  Config config;  // legal for the problem and GPU that were asked about
+  Staleness stale{};
+  std::optional<Record> from{};  // the winner that it was taken from
+  bool is_shipped = false;
+};
+
+// Answers queries from a store's winners and the shipped ones. It never tunes or compiles. A
+// family's winners are read once and kept until reload(). Thread-safe.
+class Catalog {
+ public:
+  // Either source may be null; both must outlive the catalog.
+  Catalog(const Store* store, const ShippedWinners* shipped, Toolchain toolchain);
+
+  // Throws ErrorKind::unsupported only if no template serves the problem on this GPU.
+  [[nodiscard]] Answer query(const Problem& problem, const Gpu& gpu) const;
+
+  // The configs of up to `count` best answers, each once, without the default: where a search
+  // should start.
+  [[nodiscard]] std::vector<Config> hints(const Problem& problem, const Gpu& gpu,
+                                          std::size_t count) const;
+
+  // The GPUs with a winner in this problem's family, the store's first.
+  [[nodiscard]] std::vector<Gpu> gpus_of_family(const Problem& problem) const;
+
+  // Lets later queries see finals that were added since.
+  void reload();
+
+ private:
+  struct Winner {
+    Record record;
+    Staleness stale;
+    bool is_shipped;
+  };
+  using Family = std::vector<Winner>;
+
+  [[nodiscard]] std::shared_ptr<const Family> family_of(const Problem& problem) const;
+  [[nodiscard]] std::vector<Answer> best_answers(const Problem& problem, const Gpu& gpu,
+                                                 std::size_t count) const;
+
+  const Store* store_;
+  const ShippedWinners* shipped_;
+  Toolchain toolchain_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, std::shared_ptr<const Family>> families_;
+};
+
+}  // namespace tilewright

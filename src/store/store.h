@@ -1,0 +1,87 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/record.h"
+
+namespace tilewright {
+
+class Database;
+
+// TILEWRIGHT_DB, else tuning.db in cache_folder().
+std::filesystem::path default_store_path();
+
+// Every record, in one SQLite file that processes can share. A write is on disk when it returns.
+// Failures throw ErrorKind::storage. One thread at a time may use a Store.
+class Store {
+ public:
+  enum class Access : std::uint8_t {
+    read,   // creates nothing: an absent file is an empty store
+    write,  // creates the file and its folder
+  };
+
+  static constexpr std::chrono::milliseconds kDefaultLockWait{30'000};
+
+  // Refuses, untouched, a file that is no tilewright database or has a newer schema.
+  Store(const std::filesystem::path& path, Access access,
+        std::chrono::milliseconds lock_wait = kDefaultLockWait);
+  Store(Store&&) noexcept;
+  Store& operator=(Store&&) noexcept;
+  ~Store();
+
+  // Adding a record twice keeps one. Several are added together or not at all, with one sync.
+  void add(const Record& record);
+  void add(const std::vector<Record>& records);
+
+  // Adds the records of one race, baselines included, and makes records[winner] its problem's
+  // winner on its GPU: a correct, device-timed config. Returns the winner as stored.
+  Record add_final(std::vector<Record> records, std::size_t winner);
+
+  // Oldest first; failures, baselines and stale records included.
+  [[nodiscard]] std::vector<Record> records(const Problem& problem, const Gpu& gpu) const;
+
+  // What a tuning can reuse: each config's newest device-timed record, failures included, among
+  // those taken under the workload's conditions with this toolchain and today's template.
+  [[nodiscard]] std::vector<Record> fresh_records(const Workload& workload, const Gpu& gpu,
+                                                  const Toolchain& toolchain) const;
+
+  // The record that won the newest final. It may be stale: see staleness().
+  [[nodiscard]] std::optional<Record> winner(const Problem& problem, const Gpu& gpu) const;
+
+  // On every GPU, for every problem of this one's family.
+  [[nodiscard]] std::vector<Record> family_winners(const Problem& problem) const;
+
+  // Those with records, by name.
+  [[nodiscard]] std::vector<Gpu> gpus() const;
+
+  struct Selection {
+    bool only_winners = false;
+    std::optional<Timing> timing{};
+    std::function<bool(const std::string& problem_key, const Gpu&)> accepts{};
+  };
+  // Visits rows as format_row() wrote them, in an order that depends only on their content. No
+  // lock is held during a visit, so a slow reader keeps no writer waiting.
+  void scan(const Selection& selection,
+            const std::function<void(const std::string& row, bool is_winner)>& visit) const;
+
+  struct Imported {
+    std::int64_t read = 0;
+    std::int64_t added = 0;
+  };
+  // Takes records from `next` until it has none. Readers see all of them or, if anything throws or
+  // the process dies, none.
+  Imported import(const std::function<std::optional<Record>()>& next);
+
+ private:
+  std::unique_ptr<Database> database_;
+};
+
+}  // namespace tilewright
