@@ -1,6 +1,9 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+# Tests take far longer to optimise than to run.
+add_compile_options(-O0)
+
 # tilewright_tests(NAME library...) makes the program NAME_tests from the current folder.
 function(tilewright_tests name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)

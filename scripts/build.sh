@@ -1,0 +1,88 @@
+# Installing and building, for ./run and .ci/run, which set $root and source this file.
+# shellcheck shell=bash
+
+build_folder=$root/build
+torch_venv=$root/.deps/torch
+readonly torch_requirement='torch==2.11.*'
+
+say() { echo "run: $*" >&2; }
+
+fail() {
+  say "$@"
+  exit 1
+}
+
+# Installs those of the named Debian packages that are missing.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "there is no apt-get, so these or their equivalents must be installed already: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || fail "ask an administrator to run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "installing ${missing[*]}"
+  # One unreachable source fails the update, though the others may have all that is needed.
+  "${as_root[@]}" apt-get update -qq >&2 || say "going on with the package lists at hand"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# install_in_venv FOLDER REQUIREMENT...
+install_in_venv() {
+  local venv=$1
+  shift
+  if [[ ! -x $venv/bin/pip ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    python3 -m venv "$venv" >&2
+  fi
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2
+}
+
+# Sets $site_packages to a folder with a usable PyTorch: the user's, else the project's own.
+find_or_install_torch() {
+  local finder=$root/scripts/find_torch.py
+  site_packages=$(python3 "$finder") && return
+  if [[ -x $torch_venv/bin/python ]]; then
+    site_packages=$("$torch_venv/bin/python" "$finder") && return
+  fi
+  say "installing $torch_requirement into $torch_venv (about 3 GB to download, 5 GB on disk)"
+  install_in_venv "$torch_venv" "$torch_requirement"
+  site_packages=$("$torch_venv/bin/python" "$finder") || fail "that PyTorch is not usable either"
+}
+
+# The stamp is written last, so that an interrupted setup starts again.
+is_configured() {
+  local stamp=$build_folder/site-packages
+  [[ $stamp -nt $root/scripts/build.sh && -d $(<"$stamp")/torch ]]
+}
+
+configure() {
+  is_configured && return
+  install_packages g++ cmake ninja-build python3 libcli11-dev libfmt-dev libgmock-dev \
+    libgtest-dev libspdlog-dev libsqlite3-dev libxxhash-dev nlohmann-json3-dev
+  find_or_install_torch
+  # A fresh cache: the paths found in another PyTorch must not survive.
+  rm -f "$build_folder/CMakeCache.txt"
+  cmake -S "$root" -B "$build_folder" -G Ninja "-DTILEWRIGHT_SITE_PACKAGES=$site_packages" >&2
+  echo "$site_packages" >"$build_folder/site-packages"
+}
+
+# build TARGET...
+build() {
+  mkdir -p "$build_folder"
+  (
+    flock 9 # several ./run may start at once, as in a job array
+    configure
+    # A build with nothing to do stays silent.
+    ninja -C "$build_folder" -j "$(nproc)" "$@" 2>&1 |
+      sed -uE '/^ninja: (Entering directory|no work to do)|Re-checking globbed/d' >&2
+  ) 9>"$build_folder/lock" </dev/null
+}
