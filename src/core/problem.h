@@ -25,6 +25,11 @@ struct Problem {
   [[nodiscard]] std::string key() const;
 
   [[nodiscard]] std::int64_t integer(std::string_view name, std::int64_t absent = 0) const;
+  // For a key whose limits fit an int.
+  [[nodiscard]] int size(std::string_view name, int absent = 0) const {
+    return static_cast<int>(integer(name, absent));
+  }
+  [[nodiscard]] bool flag(std::string_view name) const { return integer(name) != 0; }
   [[nodiscard]] std::string_view text(std::string_view name, std::string_view absent = {}) const;
 
   bool operator==(const Problem&) const = default;

@@ -8,6 +8,9 @@
 namespace tilewright {
 
 enum class DType : std::uint8_t { bf16, fp16, fp32, int32, int64, boolean };
+constexpr std::array<std::string_view, 6> names_of(DType) {
+  return {"bf16", "fp16", "fp32", "int32", "int64", "bool"};
+}
 
 std::string_view dtype_name(DType dtype);
 int dtype_bytes(DType dtype);

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "core/problem.h"
+#include "ops/arguments.h"
 
 namespace tilewright {
 
@@ -30,6 +32,9 @@ struct Key {
 
 // An off-by-default switch. It takes 0, 1, true and false.
 Key flag_key(std::string name);
+
+// The key `dtype`, required, under each name that PyTorch gives these types.
+Key dtype_key(std::initializer_list<DType> dtypes);
 
 class Keys {
  public:

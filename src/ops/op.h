@@ -53,6 +53,8 @@ struct Work {
 // All that the tuner, the store and the command line know of an op.
 class Op {
  public:
+  static constexpr double kMaxBufferBytes = 0x1p40;
+
   Op(std::string name, Keys keys, std::vector<Template> templates);
   virtual ~Op() = default;
 
@@ -71,7 +73,7 @@ class Op {
   [[nodiscard]] std::vector<Config> legal_configs(const Problem& problem, const Gpu& gpu) const;
   // Safe on a config from outside: unknown templates, parameters and values are not legal.
   [[nodiscard]] bool is_legal(const Config& config, const Problem& problem, const Gpu& gpu) const;
-  // Throws ErrorKind::unsupported if no template serves the problem on this GPU.
+  // That of the first template to serve the problem on this GPU; else ErrorKind::unsupported.
   [[nodiscard]] Config default_config(const Problem& problem, const Gpu& gpu) const;
   // A config from an older template, with defaults for new parameters and without dropped ones.
   // Empty unless that is legal.
@@ -104,6 +106,12 @@ class Op {
 
   // What a template is compiled for, beside its parameters. Constraints can use these too.
   [[nodiscard]] virtual Parameters constants(const Problem& problem) const = 0;
+
+  // What a space may also ask of a problem. Derived values must not: a cubin serves every size.
+  [[nodiscard]] virtual Parameters sizes(const Problem& problem) const = 0;
+
+  // All that the kernel is compiled with: constants, parameters and derived values.
+  [[nodiscard]] Config settings(const Problem& problem, const Config& config, const Gpu& gpu) const;
 
  private:
   [[nodiscard]] Parameters facts(const Problem& problem, const Gpu& gpu) const;

@@ -32,7 +32,13 @@ class Space {
   [[nodiscard]] std::optional<Parameters> preferred(const Parameters& facts) const;
   [[nodiscard]] bool contains(const Parameters& point, const Parameters& facts) const;
 
+  // The values that follow from a legal point, such as its threads and shared memory. The host and
+  // the kernel both take them from here.
+  [[nodiscard]] Parameters derive(const Parameters& point, const Parameters& facts) const;
+  [[nodiscard]] const auto& derived() const { return derived_; }
+
  private:
+  [[nodiscard]] std::string relation(const std::vector<Axis>& axes, const Parameters& facts) const;
   [[nodiscard]] std::vector<Parameters> select(const std::vector<Axis>& axes,
                                                const Parameters& facts, int limit) const;
 

@@ -39,6 +39,15 @@ enum Scalar : std::uint8_t {
 struct Shape {
   explicit Shape(const Problem& problem);
 
+  [[nodiscard]] int group_size() const { return heads / kv_heads; }
+  [[nodiscard]] std::int64_t tokens() const {
+    return packed ? total_tokens : std::int64_t{batch} * seq_len;
+  }
+  // Whether the host knows that every tile sees the same keys.
+  [[nodiscard]] bool has_equal_tiles() const {
+    return !causal && window == 0 && !key_mask && !kv_lens && !packed;
+  }
+
   int batch, seq_len, kv_len, heads, kv_heads, head_dim;
   DType dtype;
   bool causal, top_left;
@@ -50,6 +59,9 @@ struct Shape {
   int total_tokens;
   int total_kv_tokens;  // by default total_tokens; unused when paged
 };
+
+// Refuses more rows of queries than the kernels can number.
+void check_rows(const Shape& shape);
 
 const Op& op();
 

@@ -1,0 +1,56 @@
+// Types and integer arithmetic. The host compiles this file too.
+#pragma once
+
+#ifdef __CUDACC_RTC__
+#define DEVICE __device__ __forceinline__
+#define PORTABLE DEVICE
+#else
+#define PORTABLE inline
+#endif
+
+namespace tilewright::kernel {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+PORTABLE constexpr int lesser(int a, int b) { return a < b ? a : b; }
+PORTABLE constexpr int greater(int a, int b) { return a > b ? a : b; }
+PORTABLE constexpr int ceil_div(int n, int d) { return (u32(n) + u32(d) - 1) / u32(d); }
+
+// [begin, end)
+struct Span {
+  int begin, end;
+
+  PORTABLE bool empty() const { return begin >= end; }
+};
+
+// Divides numbers below 2^31 with a multiplication and a shift. A GPU has no divide instruction.
+struct Divisor {
+  int value;
+  u32 multiplier;
+  int shift;
+
+  static PORTABLE Divisor of(int value) {
+    int shift = 0;
+    while ((1LL << shift) < value) ++shift;
+    return {value, u32((((1ULL << shift) - value) << 32) / value + 1), shift};
+  }
+
+  PORTABLE int quotient(int n) const { return (u32(u64(u32(n)) * multiplier >> 32) + n) >> shift; }
+  PORTABLE int remainder(int n) const { return n - quotient(n) * value; }
+};
+
+// A [batch, token, head, channel] tensor. Strides are in bytes.
+struct Rows {
+  char* data;
+  i64 batch_stride, token_stride, head_stride;
+
+  PORTABLE char* at(int batch, int token, int head) const {
+    return data + batch * batch_stride + token * token_stride + head * head_stride;
+  }
+};
+
+}  // namespace tilewright::kernel

@@ -1,0 +1,54 @@
+// Writes a warp's 16 finished rows.
+#pragma once
+
+#include "common/softmax.cuh"
+
+namespace tilewright::kernel {
+
+constexpr int kStagingBytes = 16 * kPanelRowBytes;
+
+// Each panel passes through `staging`, shared memory of this warp's own, so that a store covers
+// whole 128-byte lines.
+DEVICE void store_rows(const RowState& state, const AttentionParameters& p, const Tile& tile,
+                       int first_row, u32 staging) {
+  float factor[2];
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const float sum = state.softmax.row_sum(half);
+    factor[half] = normalizer(sum);
+    const int row = first_row + row_of_half(half);
+    if (kLse && lane_column() == 0 && row < tile.rows_end) {
+      tile.lse(p, row) = log_sum_exp(state.softmax.top[half], sum, p.scale);
+    }
+  }
+  const int chunk = lane_index() % 8;
+#pragma unroll
+  for (int panel = 0; panel < kPanels; ++panel) {
+    __syncwarp();
+#pragma unroll
+    for (int step = 0; step < lesser(4, kChannels / 16 - 4 * panel); ++step) {
+      const float* values = state.output + 8 * (4 * panel + step);
+      u32 pairs[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        pairs[i] = narrow(values[2 * i] * factor[i % 2], values[2 * i + 1] * factor[i % 2]);
+      }
+      store_matrices(staging, step, pairs);
+    }
+    __syncwarp();
+    uint4 chunks[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      chunks[i] = load_chunk(staging + swizzled(4 * i + lane_index() / 8, chunk));
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int row = first_row + 4 * i + lane_index() / 8;
+      if (row < tile.rows_end && 8 * panel + chunk < kHeadDim / 8) {
+        __stwb(reinterpret_cast<uint4*>(tile.address(p.out, row)) + 8 * panel + chunk, chunks[i]);
+      }
+    }
+  }
+}
+
+}  // namespace tilewright::kernel

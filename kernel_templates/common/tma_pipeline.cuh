@@ -1,0 +1,202 @@
+// The Hopper kernel's shared memory, and the producer warps that fill it.
+#pragma once
+
+#include "common/epilogue.cuh"
+#include "common/handover.cuh"
+#include "common/tma.cuh"
+
+namespace tilewright::kernel {
+
+constexpr int kGroupRows = 64;
+constexpr int kConsumerWarps = 4 * kGroups;
+
+// A cluster works as one: its blocks take neighbouring rows, and share each block of keys.
+DEVICE int worker_index() { return blockIdx.x / kCluster; }
+DEVICE int cluster_rank() { return blockIdx.x % kCluster; }
+
+DEVICE bool find_piece(const AttentionParameters& p, int turn, Piece& piece) {
+  return p.schedule.find<kMayCut>(worker_index(), turn, piece);
+}
+DEVICE Tile tile_of(const AttentionParameters& p, const Piece& piece) {
+  return {p, piece, kCluster * kRows};
+}
+DEVICE int first_row_of_group(const Tile& tile, int group) {
+  return tile.first_row + cluster_rank() * kRows + group * kGroupRows;
+}
+
+// A place in a ring of kStages buffers.
+struct Cursor {
+  int stage = 0;
+  u32 parity = 0;
+
+  DEVICE void advance() {
+    if (++stage == kStages) stage = 0, parity ^= 1;
+  }
+};
+
+template <int kCount>
+struct Handshakes {
+  Barrier full[kCount], empty[kCount];
+
+  DEVICE void init(int readers) {
+    for (int i = 0; i < kCount; ++i) full[i].init(1), empty[i].init(readers);
+  }
+};
+
+struct Shared {
+  SharedTile<kGroupRows> queries[kGroups];
+  SharedTile<kKeys> keys[kStages], values[kStages];
+  char staging[kConsumerWarps][kStagingBytes];
+  Handshakes<kGroups> query_slots;
+  Handshakes<kStages> key_slots, value_slots;
+  Barrier tail_landed, state_saved, state_ready;
+
+  DEVICE void init_barriers() {
+    query_slots.init(4);
+    key_slots.init(kConsumerWarps * kCluster);
+    value_slots.init(kConsumerWarps * kCluster);
+    tail_landed.init(1);
+    state_saved.init(32 * kConsumerWarps);
+    state_ready.init(1);
+    fence_async_proxy();
+  }
+};
+static_assert(sizeof(Shared) <= kSharedBytes);
+
+DEVICE Corner query_corner(const Tile& tile, int group) {
+  return {tile.first_head, tile.first_token + Tile::token_of(first_row_of_group(tile, group)),
+          kPacked ? 0 : tile.batch};
+}
+
+DEVICE Corner key_corner(const AttentionParameters& p, const Tile& tile, int key) {
+  if constexpr (kPageSize > 0) {
+    const int page = key < tile.stored_keys ? tile.page_of(p, key) : p.pages;
+    return {int(u32(key) % kPageSize), tile.kv_head, page};
+  }
+  return {tile.first_key + key, tile.kv_head, kPacked ? 0 : tile.batch};
+}
+
+DEVICE void prefetch_queries(const HopperParameters& parameters, const Tile& tile) {
+#pragma unroll 1
+  for (int group = 0; group < kGroups; ++group) {
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) {
+      prefetch_box(parameters.q, panel, query_corner(tile, group));
+    }
+  }
+}
+
+// Starts the first tile on its way while the kernel before this one ends.
+DEVICE void prefetch_first_tile(const HopperParameters& parameters) {
+  prefetch_map(parameters.q), prefetch_map(parameters.k), prefetch_map(parameters.v);
+  if constexpr (!kPacked && !kKvLens && !kKeyMask) {  // else finding it reads global memory
+    Piece piece;
+    find_piece(parameters.attention, 0, piece);
+    const Tile tile = tile_of(parameters.attention, piece);
+    const Corner corner = key_corner(parameters.attention, tile,
+                                     tile.blocks.begin * kKeys + cluster_rank() * kBoxKeys);
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) prefetch_box(parameters.k, panel, corner);
+    prefetch_queries(parameters, tile);
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) prefetch_box(parameters.v, panel, corner);
+  }
+}
+
+// One thread runs this.
+DEVICE void load_queries(Shared& shared, const HopperParameters& parameters) {
+  u32 parity = 1;
+  Piece piece;
+  for (int turn = 0; find_piece(parameters.attention, turn, piece); ++turn) {
+    const Tile tile = tile_of(parameters.attention, piece);
+    if (tile.blocks.empty()) continue;
+    if (!kQInRegisters && turn > 0) prefetch_queries(parameters, tile);
+#pragma unroll 1
+    for (int group = 0; group < kGroups; ++group) {
+      Barrier& full = shared.query_slots.full[group];
+      shared.query_slots.empty[group].wait(parity);
+      full.arrive_expecting(sizeof(shared.queries[0]));
+#pragma unroll
+      for (int panel = 0; panel < kPanels; ++panel) {
+        load_box<1>(shared.queries[group].panels[panel], full, parameters.q, panel,
+                    query_corner(tile, group), Reuse::once);
+      }
+    }
+    parity ^= 1;
+  }
+}
+
+// A probability of 0 times a stray NaN is NaN, so values past the sequence's end are cleared.
+DEVICE void clear_rows_from(SharedTile<kKeys>& values, int first_row) {
+#pragma unroll 1
+  for (int chunk = 8 * first_row + lane_index(); chunk < 8 * kKeys; chunk += 32) {
+#pragma unroll
+    for (auto& panel : values.panels) reinterpret_cast<uint4*>(panel)[chunk] = {};
+  }
+  fence_async_proxy();
+  __syncwarp();
+}
+
+// One warp runs this. A block of keys is one box, or a box a page, or a box for each block of the
+// cluster.
+DEVICE void load_keys_and_values(Shared& shared, const HopperParameters& parameters) {
+  constexpr bool kMayHoldStrays = kKvLens || kPacked;
+  constexpr int kBoxes = kKeys / kBoxKeys / kCluster;
+  const AttentionParameters& p = parameters.attention;
+  const int box = kBoxes > 1 ? lane_index() : cluster_rank();
+  Cursor cursor{.parity = 1};
+  u32 tail_parity = 0;
+  Piece piece;
+  for (int turn = 0; find_piece(p, turn, piece); ++turn) {
+    const Tile tile = tile_of(p, piece);
+#pragma unroll 1
+    for (int block = tile.blocks.begin; block < tile.blocks.end; ++block, cursor.advance()) {
+      const Corner corner = key_corner(p, tile, block * kKeys + box * kBoxKeys);
+      const auto load = [&](SharedTile<kKeys>& to, Barrier& full, const TensorMap& map) {
+        if (elect()) full.arrive_expecting(sizeof(to));
+        if (kBoxes > 1 ? box < kBoxes : elect()) {
+#pragma unroll
+          for (int panel = 0; panel < kPanels; ++panel) {
+            load_box<kCluster>(to.panels[panel] + box * kBoxKeys * kPanelRowBytes, full, map, panel,
+                               corner, Reuse::often);
+          }
+        }
+      };
+      const int stage = cursor.stage;
+      shared.key_slots.empty[stage].wait(cursor.parity);
+      load(shared.keys[stage], shared.key_slots.full[stage], parameters.k);
+
+      const int stored = tile.stored_keys - block * kKeys;
+      const bool has_strays = kMayHoldStrays && stored < kKeys;
+      Barrier& full = shared.value_slots.full[stage];
+      shared.value_slots.empty[stage].wait(cursor.parity);
+      load(shared.values[stage], has_strays ? shared.tail_landed : full, parameters.v);
+      if (has_strays) {
+        shared.tail_landed.wait(tail_parity);
+        tail_parity ^= 1;
+        clear_rows_from(shared.values[stage], stored);
+        if (elect()) full.arrive();
+      }
+    }
+  }
+  if constexpr (kCluster > 1) {
+    // A block must outlive the other blocks' arrivals at its barriers.
+    for (int i = 0; i < kStages; ++i, cursor.advance()) {
+      shared.value_slots.empty[cursor.stage].wait(cursor.parity);
+    }
+  }
+}
+
+// One thread runs this, and spares the consumers the fences and the polling of a handover.
+DEVICE void relay_handovers(Shared& shared, const AttentionParameters& p) {
+  if (p.schedule.hands_over(worker_index())) {
+    shared.state_saved.wait(0);
+    Handover{p.handover, int(blockIdx.x)}.announce();
+  }
+  if (p.schedule.resumes(worker_index())) {
+    Handover{p.handover, int(blockIdx.x) - kCluster}.await();
+    shared.state_ready.arrive();
+  }
+}
+
+}  // namespace tilewright::kernel

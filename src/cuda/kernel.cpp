@@ -1,0 +1,84 @@
+#include "cuda/kernel.h"
+
+#include <array>
+
+#include "core/error.h"
+#include "cuda/driver.h"
+
+namespace tilewright::cuda {
+namespace {
+
+class LaunchConfig {
+ public:
+  LaunchConfig(int blocks, BlockShape shape, bool starts_early, CUstream stream) {
+    config_.gridDimX = blocks;
+    config_.blockDimX = shape.threads;
+    config_.gridDimY = config_.gridDimZ = config_.blockDimY = config_.blockDimZ = 1;
+    config_.sharedMemBytes = shape.shared_bytes;
+    config_.hStream = stream;
+    config_.attrs = attributes_.data();
+    if (shape.cluster > 1) {
+      add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {static_cast<unsigned>(shape.cluster),
+                                                               1, 1};
+    }
+    if (starts_early) {
+      add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+          .programmaticStreamSerializationAllowed = 1;
+    }
+  }
+  LaunchConfig(const LaunchConfig&) = delete;
+  LaunchConfig& operator=(const LaunchConfig&) = delete;
+
+  [[nodiscard]] const CUlaunchConfig* get() const { return &config_; }
+
+ private:
+  CUlaunchAttributeValue& add(CUlaunchAttributeID id) {
+    CUlaunchAttribute& attribute = attributes_.at(config_.numAttrs++);
+    attribute.id = id;
+    return attribute.value;
+  }
+
+  CUlaunchConfig config_{};
+  std::array<CUlaunchAttribute, 2> attributes_{};
+};
+
+}  // namespace
+
+Module::Module(const std::string& cubin) {
+  CUmodule module = nullptr;
+  check(driver().cuModuleLoadData(&module, cubin.data()), "loading a kernel");
+  module_.reset(module);
+}
+
+void Module::Unload::operator()(CUmodule module) const { driver().cuModuleUnload(module); }
+
+Kernel::Kernel(const Module& module, const char* name, BlockShape shape, const Gpu& gpu)
+    : shape_(shape), starts_early_(gpu.arch >= 90) {
+  const Driver& api = driver();
+  check(api.cuModuleGetFunction(&function_, module.handle(), name), "finding a kernel");
+  check(api.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                               shape.shared_bytes),
+        "reserving shared memory");
+  int count = 0;
+  if (shape.cluster > 1) {
+    const LaunchConfig config(shape.cluster, shape, false, nullptr);
+    check(api.cuOccupancyMaxActiveClusters(&count, function_, config.get()), "sizing a grid");
+    resident_blocks_ = count * shape.cluster;
+  } else {
+    check(api.cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, function_, shape.threads,
+                                                          shape.shared_bytes),
+          "sizing a grid");
+    resident_blocks_ = count * gpu.sm_count;
+  }
+  if (count == 0) {
+    throw Error(ErrorKind::device, "no block of the kernel '{}' fits on {}", name, gpu.name);
+  }
+}
+
+void Kernel::launch(int blocks, void* parameters, CUstream stream) const {
+  const LaunchConfig config(blocks, shape_, starts_early_, stream);
+  check(driver().cuLaunchKernelEx(config.get(), function_, &parameters, nullptr),
+        "launching a kernel");
+}
+
+}  // namespace tilewright::cuda

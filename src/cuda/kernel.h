@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+#include <string>
+
+#include "core/gpu.h"
+
+namespace tilewright::cuda {
+
+// A cubin, loaded into the current context.
+class Module {
+ public:
+  explicit Module(const std::string& cubin);
+
+  [[nodiscard]] CUmodule handle() const { return module_.get(); }
+
+ private:
+  struct Unload {
+    void operator()(CUmodule module) const;
+  };
+  std::unique_ptr<CUmod_st, Unload> module_;
+};
+
+struct BlockShape {
+  int threads = 0;
+  int shared_bytes = 0;
+  int cluster = 1;
+};
+
+// A function of a module, which must outlive it. It takes one struct, by value.
+//
+// From sm_90 on it may start before the kernel ahead of it in the stream has ended, and so must call
+// wait_for_earlier_kernels() before it touches global memory.
+class Kernel {
+ public:
+  Kernel(const Module& module, const char* name, BlockShape shape, const Gpu& gpu);
+
+  // How many blocks the GPU runs at once.
+  [[nodiscard]] int resident_blocks() const { return resident_blocks_; }
+
+  void launch(int blocks, void* parameters, CUstream stream) const;
+
+ private:
+  CUfunction function_ = nullptr;
+  BlockShape shape_;
+  bool starts_early_;
+  int resident_blocks_ = 0;
+};
+
+}  // namespace tilewright::cuda

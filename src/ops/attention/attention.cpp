@@ -1,0 +1,194 @@
+#include "ops/attention/attention.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "core/error.h"
+#include "ops/attention/cost.h"
+#include "ops/attention/plan.h"
+#include "ops/tensor_check.h"
+
+namespace tilewright::attention {
+namespace {
+
+constexpr int kLaunchVersion = 1;
+constexpr int kMaxHeads = 4096;
+constexpr int kMaxHeadDim = 256;
+constexpr int kSmallestPage = 16;
+// Positions add two lengths and a window, in an int.
+constexpr int kMaxWindow = 1 << 29;
+
+Keys attention_keys() {
+  const Value none = std::int64_t{0};
+  return Keys({
+      {.name = "batch", .is_size = true, .most = kMaxSize},
+      {.name = "seq_len", .aliases = {"seqlen"}, .is_size = true, .most = kMaxSize},
+      {.name = "heads", .aliases = {"num_heads"}, .most = kMaxHeads},
+      {.name = "head_dim", .least = 8, .most = kMaxHeadDim},
+      dtype_key({DType::bf16, DType::fp16}),
+      {.name = "kv_len", .is_size = true, .most = kMaxSize, .fallback_key = "seq_len"},
+      {.name = "kv_heads", .most = kMaxHeads, .fallback_key = "heads"},
+      flag_key("causal"),
+      flag_key("top_left"),
+      {.name = "window", .least = 0, .most = kMaxWindow, .fallback = none},
+      flag_key("softcap"),
+      flag_key("lse"),
+      flag_key("key_mask"),
+      flag_key("kv_lens"),
+      {.name = "page_size", .least = 0, .most = kMaxSize, .fallback = none},
+      flag_key("packed"),
+      {.name = "total_tokens", .is_size = true, .least = 0, .most = kMaxSize, .fallback = none},
+      {.name = "total_kv_tokens",
+       .is_size = true,
+       .least = 0,
+       .most = kMaxSize,
+       .fallback_key = "total_tokens"},
+      {.name = "precision", .choices = {{"exact"}}, .fallback = "exact"},
+  });
+}
+
+// In the order of preference: each is legal only where it beats those after it.
+std::vector<Template> attention_templates() {
+  return {builtin_template("attention", "decode", kLaunchVersion),
+          builtin_template("attention", "hopper", kLaunchVersion),
+          builtin_template("attention", "portable", kLaunchVersion)};
+}
+
+void check_packing(const Shape& shape) {
+  if (!shape.packed) {
+    if (shape.total_tokens != 0 || shape.total_kv_tokens != 0) {
+      throw Error(ErrorKind::usage, "total_tokens and total_kv_tokens need packed=1");
+    }
+    return;
+  }
+  const auto check_total = [&](const char* name, int total, int longest) {
+    const std::int64_t most = std::int64_t{longest} * shape.batch;
+    if (total < longest || total > most) {
+      throw Error(ErrorKind::usage, "with packed=1, {} must be from {} to {} here, not {}", name,
+                  longest, most, total);
+    }
+  };
+  check_total("total_tokens", shape.total_tokens, shape.seq_len);
+  if (shape.page_size == 0) check_total("total_kv_tokens", shape.total_kv_tokens, shape.kv_len);
+}
+
+class AttentionOp final : public Op {
+ public:
+  AttentionOp() : Op("attention", attention_keys(), attention_templates()) {}
+
+  [[nodiscard]] std::unique_ptr<Plan> load(const Problem& problem, const Config& config,
+                                           const Gpu& gpu,
+                                           const std::string& cubin) const override {
+    return load_plan(Shape(problem), settings(problem, config, gpu), gpu, cubin);
+  }
+
+  [[nodiscard]] double distance(const Problem& wanted, const Problem& tuned, const Config& winner,
+                                const Gpu& gpu) const override {
+    return transfer_cost(Shape(wanted), Shape(tuned), winner, gpu);
+  }
+
+  [[nodiscard]] std::vector<Buffer> buffers(const Problem& problem) const override {
+    using Sizes = std::vector<std::int64_t>;
+    const Shape s(problem);
+    const Sizes queries = s.packed ? Sizes{s.total_tokens, s.heads, s.head_dim}
+                                   : Sizes{s.batch, s.seq_len, s.heads, s.head_dim};
+    Sizes keys = s.packed ? Sizes{s.total_kv_tokens, s.kv_heads, s.head_dim}
+                          : Sizes{s.batch, s.kv_len, s.kv_heads, s.head_dim};
+    const std::int64_t pages = s.page_size > 0 ? (s.kv_len - 1) / s.page_size + 1 : 0;
+    if (pages > 0) keys = {s.batch * pages, s.page_size, s.kv_heads, s.head_dim};
+
+    std::vector<Buffer> all{{kQ, "q", s.dtype, queries},
+                            {kK, "k", s.dtype, keys},
+                            {kV, "v", s.dtype, keys},
+                            {kOut, "out", s.dtype, queries, true}};
+    if (s.lse) {
+      const Sizes rows =
+          s.packed ? Sizes{s.heads, s.total_tokens} : Sizes{s.batch, s.heads, s.seq_len};
+      all.push_back({kLse, "lse", DType::fp32, rows, true});
+    }
+    if (s.packed) all.push_back({kCuSeqlensQ, "cu_seqlens_q", DType::int32, {s.batch + 1}});
+    if (s.packed && pages == 0) {
+      all.push_back({kCuSeqlensK, "cu_seqlens_k", DType::int32, {s.batch + 1}});
+    }
+    if (s.kv_lens) all.push_back({kKvLens, "kv_lens", DType::int32, {s.batch}});
+    if (s.key_mask) all.push_back({kKeyMask, "key_mask", DType::boolean, {s.batch, s.kv_len}});
+    if (pages > 0) all.push_back({kBlockTable, "block_table", DType::int32, {s.batch, pages}});
+    return all;
+  }
+
+  [[nodiscard]] Work work(const Problem& problem) const override { return work_of(Shape(problem)); }
+
+  // With fewer heads. The cubin is the same, since it knows only how many share their keys.
+  [[nodiscard]] Problem screening_problem(const Problem& problem) const override {
+    constexpr double kEnoughOperations = 3e12;
+    const Shape shape(problem);
+    const double share = kEnoughOperations / work_of(shape).operations;
+    if (share > 0.5) return problem;
+    const auto kv_heads = static_cast<std::int64_t>(std::ceil(share * shape.kv_heads));
+    Values values = problem.values;
+    values["kv_heads"] = kv_heads;
+    values["heads"] = kv_heads * shape.group_size();
+    return parse(values);
+  }
+
+ protected:
+  void check(const Problem& problem) const override {
+    const Shape shape(problem);
+    if (shape.head_dim % 8 != 0) {
+      throw Error(ErrorKind::unsupported, "head_dim must be a multiple of 8, not {}",
+                  shape.head_dim);
+    }
+    if (shape.heads % shape.kv_heads != 0) {
+      throw Error(ErrorKind::usage, "heads ({}) must be a multiple of kv_heads ({})", shape.heads,
+                  shape.kv_heads);
+    }
+    if (shape.page_size != 0 && (shape.page_size < kSmallestPage ||
+                                 !std::has_single_bit(static_cast<unsigned>(shape.page_size)))) {
+      throw Error(ErrorKind::unsupported, "page_size must be a power of two from {}, not {}",
+                  kSmallestPage, shape.page_size);
+    }
+    if (shape.top_left && !shape.causal && shape.window == 0) {
+      throw Error(ErrorKind::usage, "top_left aligns a mask, so it needs causal=1 or a window");
+    }
+    check_packing(shape);
+    check_rows(shape);
+  }
+
+  [[nodiscard]] Parameters constants(const Problem& problem) const override {
+    const Shape shape(problem);
+    const int group_size = shape.group_size();
+    return {{"head_dim", shape.head_dim},
+            {"channels", (shape.head_dim + 15) / 16 * 16},
+            {"panels", (shape.head_dim + 63) / 64},
+            {"group_size", group_size},
+            {"power_of_two_in_group", group_size & -group_size},
+            {"fp16", shape.dtype == DType::fp16},
+            {"causal", shape.causal},
+            {"top_left", shape.top_left},
+            {"windowed", shape.window > 0},
+            {"softcap", shape.softcap},
+            {"lse", shape.lse},
+            {"key_mask", shape.key_mask},
+            {"kv_lens", shape.kv_lens},
+            {"page_size", shape.page_size},
+            {"packed", shape.packed},
+            {"may_cut", shape.has_equal_tiles()}};
+  }
+
+  [[nodiscard]] Parameters sizes(const Problem& problem) const override {
+    const Shape shape(problem);
+    return {{"seq_len", shape.seq_len},
+            {"kv_len", shape.kv_len},
+            {"all_rows", shape.tokens() * shape.heads}};
+  }
+};
+
+}  // namespace
+
+const Op& op() {
+  static const AttentionOp instance;
+  return instance;
+}
+
+}  // namespace tilewright::attention

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "attention/parameters.cuh"
+#include "ops/attention/attention.h"
+
+namespace tilewright::attention {
+
+// A call's arguments, checked against its family.
+struct Binding {
+  Binding(const Shape& family, const Arguments& arguments);
+
+  Shape shape;  // with the call's own sizes and heads
+  // All but what depends on the config: the order, the schedule and the places in scratch.
+  kernel::AttentionParameters parameters{};
+
+ private:
+  void bind_queries(const Arguments& arguments);
+  void bind_keys(const Arguments& arguments);
+  void bind_extras(const Arguments& arguments);
+  void bind_scalars(const Arguments& arguments);
+};
+
+}  // namespace tilewright::attention

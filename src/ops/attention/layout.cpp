@@ -1,0 +1,124 @@
+#include "ops/attention/layout.h"
+
+#include <algorithm>
+#include <atomic>
+#include <random>
+
+namespace tilewright::attention {
+namespace {
+
+using kernel::ceil_div;
+using kernel::Divisor;
+
+// What a kernel can count on keeping in the L2 of the cards that it serves.
+constexpr std::int64_t kCacheBytes = std::int64_t{24} << 20;
+constexpr std::size_t kScratchAlignment = 256;
+
+int optional_setting(const Config& settings, std::string_view name, int absent) {
+  return settings.parameters.contains(name) ? settings.at(name) : absent;
+}
+
+// Tiles of equal cost go lane by lane, which keeps the fewest keys in use.
+int lanes_together(const Shape& shape, int pack, int lanes) {
+  if (shape.packed) return lanes;
+  if (!shape.causal) return 1;
+  const std::int64_t head_bytes = std::max<std::int64_t>(shape.kv_len, 1) * shape.head_dim * 4;
+  const std::int64_t fitting = kCacheBytes / head_bytes * (shape.group_size() / pack);
+  return static_cast<int>(std::clamp<std::int64_t>(fitting, 1, lanes));
+}
+
+// Odd, and so never a lowered flag.
+kernel::u64 next_nonce() {
+  constexpr kernel::u64 kStep = 0x9e3779b97f4a7c16;
+  static std::atomic<kernel::u64> nonce = [] {
+    std::random_device entropy;
+    return kernel::u64{entropy()} << 32 | entropy() | 1;
+  }();
+  return nonce.fetch_add(kStep, std::memory_order_relaxed);
+}
+
+}  // namespace
+
+Tiling::Tiling(const Config& settings, int workers_at_once, int sm_count)
+    : rows(settings.at("rows")),
+      keys(settings.at("keys")),
+      pack(settings.at("pack")),
+      cluster(optional_setting(settings, "cluster", 1)),
+      channels(settings.at("channels")),
+      most_workers(optional_setting(settings, "persistent", 0) != 0 ? workers_at_once : INT32_MAX),
+      cut_rounds(optional_setting(settings, "cut_rounds", 0)),
+      handover_bytes(optional_setting(settings, "handover_bytes", 0)),
+      decode_blocks(optional_setting(settings, "fill", 0) * sm_count) {}
+
+Layout::Layout(const Shape& shape, int mask_keys, const Tiling& tiling)
+    : lanes_a_sequence_(Divisor::of(shape.heads / tiling.pack)) {
+  const int rows = tiling.rows * tiling.cluster;
+  const int row_tiles =
+      shape.packed ? kernel::first_row_tile(shape.batch, shape.total_tokens, tiling.pack, rows)
+                   : ceil_div(shape.seq_len * tiling.pack, rows);
+  const int lanes = lanes_a_sequence_.value * (shape.packed ? 1 : shape.batch);
+  tiles_ = row_tiles * lanes;
+  order_ = kernel::TileOrder::of(row_tiles, lanes, lanes_together(shape, tiling.pack, lanes));
+
+  if (shape.key_mask) {
+    mask_words_ = ceil_div(mask_keys + kernel::KeyMaskParameters::kSpareKeys, 32);
+    summaries_ = reserve(sizeof(kernel::KeyMaskSummary) * shape.batch);
+    bits_ = reserve(sizeof(kernel::u32) * mask_words_ * shape.batch);
+  }
+  if (tiling.decode_blocks > 0) {
+    split_keys(shape, tiling);
+    return;
+  }
+  schedule_ = kernel::Schedule::of(tiles_, tiling.most_workers, ceil_div(shape.kv_len, tiling.keys),
+                                   tiling.cut_rounds);
+  blocks_ = schedule_.workers.value * tiling.cluster;
+  if (schedule_.cuts()) {
+    states_ = reserve(static_cast<std::size_t>(tiling.handover_bytes) * blocks_);
+    flags_ = reserve(sizeof(kernel::u64) * blocks_);
+  }
+}
+
+void Layout::split_keys(const Shape& shape, const Tiling& tiling) {
+  // Below this, combining a part costs more than its keys do.
+  constexpr int kFewestKeys = 64;
+  const int rows = shape.packed ? tiling.rows : std::min(tiling.rows, shape.seq_len * tiling.pack);
+  const std::size_t all_rows = static_cast<std::size_t>(tiles_) * rows;
+  const std::size_t part_bytes = all_rows * (tiling.channels + 2) * sizeof(float);
+  const int seen_keys = shape.window > 0 ? std::min(shape.kv_len, shape.window) : shape.kv_len;
+  const int parts = std::max(1, std::min({tiling.decode_blocks / tiles_, seen_keys / kFewestKeys,
+                                          static_cast<int>(kMaxSplitBytes / part_bytes)}));
+  split_.parts = Divisor::of(parts);
+  split_.tiles = Divisor::of(tiles_);
+  split_.rows = Divisor::of(rows);
+  blocks_ = tiles_ * parts;
+  if (parts == 1) return;
+  combine_blocks_ = tiles_ * rows;
+  outputs_ = reserve(all_rows * parts * tiling.channels * sizeof(float));
+  statistics_ = reserve(all_rows * parts * 2 * sizeof(float));
+}
+
+std::size_t Layout::reserve(std::size_t bytes) {
+  const std::size_t offset = scratch_bytes_;
+  scratch_bytes_ += (bytes + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment;
+  return offset;
+}
+
+void Layout::apply(kernel::AttentionParameters& parameters, void* scratch) const {
+  const auto place = [&]<class Type>(Type*& pointer, std::size_t offset) {
+    pointer = reinterpret_cast<Type*>(static_cast<char*>(scratch) + offset);
+  };
+  parameters.lanes_a_sequence = lanes_a_sequence_;
+  parameters.order = order_;
+  parameters.schedule = schedule_;
+  parameters.split = split_;
+  parameters.key_mask.words = mask_words_;
+  place(parameters.key_mask.summaries, summaries_);
+  place(parameters.key_mask.bits, bits_);
+  place(parameters.handover.states, states_);
+  place(parameters.handover.flags, flags_);
+  place(parameters.split.outputs, outputs_);
+  place(parameters.split.statistics, statistics_);
+  if (schedule_.cuts()) parameters.handover.nonce = next_nonce();
+}
+
+}  // namespace tilewright::attention

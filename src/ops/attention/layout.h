@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+
+#include "attention/parameters.cuh"
+#include "ops/attention/attention.h"
+
+namespace tilewright::attention {
+
+// What the host needs to know of a config to share out the work.
+struct Tiling {
+  // `settings` holds a config's parameters and derived values.
+  Tiling(const Config& settings, int workers_at_once, int sm_count);
+
+  int rows, keys, pack, cluster, channels;
+  int most_workers;
+  int cut_rounds, handover_bytes;
+  int decode_blocks;  // how many a split aims for; 0 unless the template splits
+};
+
+// One call's grid and its use of scratch.
+class Layout {
+ public:
+  static constexpr std::size_t kMaxSplitBytes = std::size_t{24} << 20;
+
+  // The shape has at least one token.
+  Layout(const Shape& shape, int mask_keys, const Tiling& tiling);
+
+  [[nodiscard]] int tiles() const { return tiles_; }
+  [[nodiscard]] int blocks() const { return blocks_; }
+  [[nodiscard]] int combine_blocks() const { return combine_blocks_; }
+  [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
+  [[nodiscard]] const kernel::Schedule& schedule() const { return schedule_; }
+
+  void apply(kernel::AttentionParameters& parameters, void* scratch) const;
+
+ private:
+  std::size_t reserve(std::size_t bytes);
+  void split_keys(const Shape& shape, const Tiling& tiling);
+
+  int tiles_ = 0, blocks_ = 0, combine_blocks_ = 0, mask_words_ = 0;
+  kernel::Divisor lanes_a_sequence_;
+  kernel::TileOrder order_{};
+  kernel::Schedule schedule_{};
+  kernel::SplitParameters split_{};
+
+  std::size_t scratch_bytes_ = 0;
+  std::size_t summaries_ = 0, bits_ = 0, states_ = 0, flags_ = 0, outputs_ = 0, statistics_ = 0;
+};
+
+}  // namespace tilewright::attention

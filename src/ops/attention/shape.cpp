@@ -1,0 +1,35 @@
+#include "core/error.h"
+#include "ops/attention/attention.h"
+#include "ops/tensor_check.h"
+
+namespace tilewright::attention {
+
+Shape::Shape(const Problem& problem)
+    : batch(problem.size("batch")),
+      seq_len(problem.size("seq_len")),
+      kv_len(problem.size("kv_len", seq_len)),
+      heads(problem.size("heads")),
+      kv_heads(problem.size("kv_heads", heads)),
+      head_dim(problem.size("head_dim")),
+      dtype(parse_dtype(problem.text("dtype"))),
+      causal(problem.flag("causal")),
+      top_left(problem.flag("top_left")),
+      window(problem.size("window")),
+      softcap(problem.flag("softcap")),
+      lse(problem.flag("lse")),
+      key_mask(problem.flag("key_mask")),
+      kv_lens(problem.flag("kv_lens") || problem.flag("page_size")),
+      page_size(problem.size("page_size")),
+      packed(problem.flag("packed")),
+      total_tokens(problem.size("total_tokens")),
+      total_kv_tokens(problem.size("total_kv_tokens", total_tokens)) {}
+
+void check_rows(const Shape& shape) {
+  // Each sequence of a packed batch may add an empty tile.
+  const double rows = static_cast<double>(shape.tokens() + (shape.packed ? shape.batch : 0)) * shape.heads;
+  if (rows > static_cast<double>(kMaxSize)) {
+    throw Error(ErrorKind::usage, "tokens times heads is {:.0f}; the limit is {}", rows, kMaxSize);
+  }
+}
+
+}  // namespace tilewright::attention

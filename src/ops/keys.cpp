@@ -1,0 +1,107 @@
+#include "ops/keys.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace tilewright {
+namespace {
+
+template <class Named>
+bool answers_to(const Named& named, const std::string& word) {
+  return named.name == word || std::ranges::find(named.aliases, word) != named.aliases.end();
+}
+
+template <class Named>
+std::vector<std::string> names(const std::vector<Named>& all) {
+  std::vector<std::string> result;
+  result.reserve(all.size());
+  for (const Named& named : all) result.push_back(named.name);
+  return result;
+}
+
+Value parse_value(const Key& key, const Value& typed) {
+  const std::string text = to_string(typed);
+  const std::string word = lower_case(text);
+  if (!key.choices.empty()) {
+    for (const Choice& choice : key.choices) {
+      if (answers_to(choice, word)) return choice.name;
+    }
+    throw Error(ErrorKind::usage, "unsupported {} '{}'; {}", key.name, text,
+                suggest(text, names(key.choices)));
+  }
+  if (key.most == 1 && (word == "true" || word == "false")) return std::int64_t{word == "true"};
+  std::int64_t number = 0;
+  const char* end = word.data() + word.size();
+  const auto [stop, error] = std::from_chars(word.data(), end, number);
+  if (error != std::errc{} || stop != end || number < key.least || number > key.most) {
+    throw Error(ErrorKind::usage, "{} must be a whole number from {} to {}, not '{}'", key.name,
+                key.least, key.most, text);
+  }
+  return number;
+}
+
+}  // namespace
+
+Key flag_key(std::string name) {
+  return {.name = std::move(name), .least = 0, .most = 1, .fallback = std::int64_t{0}};
+}
+
+Key dtype_key(std::initializer_list<DType> dtypes) {
+  const std::vector<Choice> known{{"bf16", {"bfloat16", "torch.bfloat16"}},
+                                  {"fp16", {"float16", "half", "torch.float16"}},
+                                  {"fp32", {"float32", "float", "torch.float32"}}};
+  Key key{.name = "dtype"};
+  for (const DType dtype : dtypes) key.choices.push_back(known.at(static_cast<std::size_t>(dtype)));
+  return key;
+}
+
+Values Keys::parse(const std::string& op, const Values& typed) const {
+  Values given;
+  for (const auto& [name, value] : typed) {
+    const std::string word = lower_case(name);
+    const auto key = std::ranges::find_if(keys_, [&](const Key& k) { return answers_to(k, word); });
+    if (key == keys_.end()) {
+      throw Error(ErrorKind::usage, "unknown key '{}' for {}; {}", name, op,
+                  suggest(name, names(keys_)));
+    }
+    if (!given.emplace(key->name, parse_value(*key, value)).second) {
+      throw Error(ErrorKind::usage, "{} is given twice, once as '{}'", key->name, name);
+    }
+  }
+  Values kept;
+  for (const Key& key : keys_) {
+    const std::optional<Value> fallback =
+        key.fallback_key.empty() ? key.fallback : given.at(key.fallback_key);
+    if (fallback) given.emplace(key.name, *fallback);
+    const auto found = given.find(key.name);
+    if (found == given.end()) throw Error(ErrorKind::usage, "{} needs the key {}", op, key.name);
+    if (found->second != fallback) kept.insert(*found);
+  }
+  return kept;
+}
+
+Problem Keys::family(const Problem& problem) const {
+  Problem family = problem;
+  for (const Key& key : keys_) {
+    if (key.is_size) family.values.erase(key.name);
+  }
+  return family;
+}
+
+std::vector<std::pair<std::string, Value>> Keys::published(const Problem& problem) const {
+  std::vector<std::pair<std::string, Value>> fields;
+  for (const Key& key : keys_) {
+    const auto found = problem.values.find(key.name);
+    if (found == problem.values.end()) continue;
+    Value value = found->second;
+    const auto choice = std::ranges::find(key.choices, to_string(value), &Choice::name);
+    if (choice != key.choices.end() && !choice->aliases.empty()) value = choice->aliases.front();
+    fields.emplace_back(key.published_name.empty() ? key.name : key.published_name, value);
+  }
+  return fields;
+}
+
+}  // namespace tilewright

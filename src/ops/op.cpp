@@ -1,0 +1,121 @@
+#include "ops/op.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace tilewright {
+namespace {
+
+// "head_dim" is kHeadDim in a kernel.
+std::string constant_name(std::string_view name) {
+  std::string constant = "k";
+  bool starts_word = true;
+  for (const char letter : name) {
+    if (letter != '_') {
+      constant += starts_word && letter >= 'a' ? static_cast<char>(letter - 'a' + 'A') : letter;
+    }
+    starts_word = letter == '_';
+  }
+  return constant;
+}
+
+}  // namespace
+
+Op::Op(std::string name, Keys keys, std::vector<Template> templates)
+    : name_(std::move(name)), keys_(std::move(keys)), templates_(std::move(templates)) {}
+
+Problem Op::parse(const Values& typed) const {
+  Problem problem{name_, keys_.parse(name_, typed)};
+  check(problem);
+  for (const Buffer& buffer : buffers(problem)) {
+    double bytes = dtype_bytes(buffer.dtype);
+    for (const std::int64_t size : buffer.shape) bytes *= static_cast<double>(size);
+    if (bytes > kMaxBufferBytes) {
+      throw Error(ErrorKind::usage, "{} would take {:.3g} bytes; the limit is {:.3g}", buffer.name,
+                  bytes, kMaxBufferBytes);
+    }
+  }
+  return problem;
+}
+
+const Template* Op::find_template(std::string_view name) const {
+  const auto found = std::ranges::find(templates_, name, &Template::name);
+  return found == templates_.end() ? nullptr : &*found;
+}
+
+std::vector<Config> Op::legal_configs(const Problem& problem, const Gpu& gpu) const {
+  const Parameters known = facts(problem, gpu);
+  std::vector<Config> configs;
+  for (const Template& each : templates_) {
+    for (Parameters& point : each.space.points(known)) {
+      configs.push_back({each.name, std::move(point)});
+    }
+  }
+  return configs;
+}
+
+bool Op::is_legal(const Config& config, const Problem& problem, const Gpu& gpu) const {
+  const Template* owner = find_template(config.template_name);
+  return owner != nullptr && owner->space.contains(config.parameters, facts(problem, gpu));
+}
+
+Config Op::default_config(const Problem& problem, const Gpu& gpu) const {
+  const Parameters known = facts(problem, gpu);
+  for (const Template& each : templates_) {
+    if (auto point = each.space.preferred(known)) return {each.name, *std::move(point)};
+  }
+  throw Error(ErrorKind::unsupported, "no kernel serves {} on {} ({}); the oldest target is sm_80",
+              problem.key(), gpu.name, gpu.target());
+}
+
+std::optional<Config> Op::adapt(const Config& config, const Problem& problem,
+                                const Gpu& gpu) const {
+  const Template* owner = find_template(config.template_name);
+  if (owner == nullptr) return std::nullopt;
+  Config adapted{owner->name, {}};
+  for (const Space::Axis& axis : owner->space.axes()) {
+    const auto old = config.parameters.find(axis.name);
+    adapted.parameters[axis.name] = old == config.parameters.end() ? axis.values[0] : old->second;
+  }
+  if (!is_legal(adapted, problem, gpu)) return std::nullopt;
+  return adapted;
+}
+
+cuda::KernelSource Op::source(const Problem& problem, const Config& config, const Gpu& gpu) const {
+  const Config all = settings(problem, config, gpu);
+  const Template& owner = *find_template(config.template_name);
+  std::string text;
+  for (const auto& [name, value] : all.parameters) {
+    const std::string constant = constant_name(name);
+    // Configs that differ only in what the host reads then share a cubin.
+    const bool is_read = std::ranges::any_of(owner.files, [&](const EmbeddedFile& file) {
+      return file.text.find(constant) != std::string_view::npos;
+    });
+    if (is_read) text += fmt::format("constexpr int {} = {};\n", constant, value);
+  }
+  text += fmt::format("#include \"{}\"\n", owner.files.front().path);
+  return {owner.hash, std::move(text), owner.files, gpu.target()};
+}
+
+Config Op::settings(const Problem& problem, const Config& config, const Gpu& gpu) const {
+  if (!is_legal(config, problem, gpu)) {
+    throw Error(ErrorKind::usage, "the config '{}' is not legal for {} on {}", config.key(),
+                problem.key(), gpu.name);
+  }
+  const Space& space = find_template(config.template_name)->space;
+  Config all = config;
+  all.parameters.merge(constants(problem));
+  all.parameters.merge(space.derive(config.parameters, facts(problem, gpu)));
+  return all;
+}
+
+Parameters Op::facts(const Problem& problem, const Gpu& gpu) const {
+  Parameters known{
+      {"arch", gpu.arch}, {"sm_count", gpu.sm_count}, {"shared_limit", gpu.shared_bytes}};
+  known.merge(constants(problem));
+  known.merge(sizes(problem));
+  return known;
+}
+
+}  // namespace tilewright

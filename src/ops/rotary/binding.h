@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ops/rotary/rotary.h"
+#include "rotary/parameters.cuh"
+
+namespace tilewright::rotary {
+
+// The most channels that one access can move, given the family's sizes.
+int widest_vector(const Shape& family);
+
+// Checks a call's arguments against its family. Tensors must be aligned to the widest vector, so
+// that what is accepted does not depend on the config.
+kernel::RotaryParameters bind(const Shape& family, const Arguments& arguments);
+
+}  // namespace tilewright::rotary

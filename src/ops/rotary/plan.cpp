@@ -1,0 +1,47 @@
+#include "ops/rotary/plan.h"
+
+#include "core/error.h"
+#include "cuda/kernel.h"
+#include "ops/rotary/binding.h"
+
+namespace tilewright::rotary {
+namespace {
+
+class RotaryPlan final : public Plan {
+ public:
+  RotaryPlan(const Shape& family, const Config& settings, const Gpu& gpu, const std::string& cubin)
+      : family_(family),
+        threads_(settings.at("threads")),
+        threads_a_token_(settings.at("threads_a_token")),
+        module_(cubin),
+        kernel_(module_, "rotary", {.threads = threads_}, gpu) {}
+
+  [[nodiscard]] std::size_t scratch_bytes(const Arguments& /*arguments*/) const override {
+    return 0;
+  }
+
+  void launch(const Arguments& arguments, void* /*scratch*/, CUstream stream) const override {
+    kernel::RotaryParameters parameters = bind(family_, arguments);
+    const std::int64_t blocks = (parameters.tokens * threads_a_token_ + threads_ - 1) / threads_;
+    if (blocks > INT32_MAX) {
+      throw Error(ErrorKind::usage, "{} tokens are too many for one launch", parameters.tokens);
+    }
+    if (blocks > 0) kernel_.launch(static_cast<int>(blocks), &parameters, stream);
+  }
+
+ private:
+  Shape family_;
+  int threads_;
+  std::int64_t threads_a_token_;
+  cuda::Module module_;
+  cuda::Kernel kernel_;
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> load_plan(const Shape& family, const Config& settings, const Gpu& gpu,
+                                const std::string& cubin) {
+  return std::make_unique<RotaryPlan>(family, settings, gpu, cubin);
+}
+
+}  // namespace tilewright::rotary

@@ -1,0 +1,85 @@
+#include "ops/tensor_check.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <span>
+
+#include "core/error.h"
+
+namespace tilewright {
+namespace {
+
+std::string describe(std::span<const std::int64_t> shape) {
+  std::string text;
+  for (const std::int64_t size : shape) {
+    text += (text.empty() ? "" : ", ") + (size == kAnySize ? "any" : std::to_string(size));
+  }
+  return "[" + text + "]";
+}
+
+}  // namespace
+
+void expect_tensor(std::string_view name, const TensorView& tensor, DType dtype,
+                   std::initializer_list<std::int64_t> shape, int alignment) {
+  if (tensor.rank != std::ssize(shape)) {
+    throw Error(ErrorKind::usage, "{} must have {} dimensions, not {}", name, shape.size(),
+                tensor.rank);
+  }
+  const auto sizes = std::span(tensor.shape).first(shape.size());
+  const auto fits = [](std::int64_t wanted, std::int64_t size) {
+    return size >= 0 && size <= kMaxSize && (wanted == kAnySize || wanted == size);
+  };
+  if (!std::ranges::equal(shape, sizes, fits)) {
+    throw Error(ErrorKind::usage, "{} must have the shape {}, each size at most {}, not [{}]", name,
+                describe(shape), kMaxSize, fmt::join(sizes, ", "));
+  }
+  if (tensor.dtype != dtype) {
+    throw Error(ErrorKind::usage, "{} must be {}, not {}", name, dtype_name(dtype),
+                dtype_name(tensor.dtype));
+  }
+  if (std::ranges::count(sizes, 0) > 0) return;
+  if (tensor.data == nullptr) throw Error(ErrorKind::usage, "{} is a null pointer", name);
+
+  const int bytes = dtype_bytes(dtype);
+  alignment = std::max(alignment, bytes);
+  if (reinterpret_cast<std::uintptr_t>(tensor.data) % alignment != 0) {
+    throw Error(ErrorKind::usage, "{} must be aligned to {} bytes, but starts at {}", name,
+                alignment, tensor.data);
+  }
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    const std::int64_t stride = tensor.strides.at(axis);
+    if (sizes[axis] == 1) continue;
+    if (axis == tensor.rank - 1) {
+      if (stride != 1) {
+        throw Error(ErrorKind::usage, "{} must have a last stride of 1, not {}", name, stride);
+      }
+    } else if (stride < 0 || stride % (alignment / bytes) != 0) {
+      throw Error(ErrorKind::usage,
+                  "stride {} of {} must be a multiple of {} elements and not negative, but is {}",
+                  axis, name, alignment / bytes, stride);
+    }
+  }
+}
+
+void expect_writable(std::string_view name, const TensorView& tensor) {
+  const auto sizes = std::span(tensor.shape).first(tensor.rank);
+  if (std::ranges::count(sizes, 0) > 0) return;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (sizes[axis] > 1 && tensor.strides.at(axis) == 0) {
+      throw Error(ErrorKind::usage, "{} is written, so its stride {} cannot be 0", name, axis);
+    }
+  }
+}
+
+kernel::Rows rows_of(const TensorView& tensor) {
+  const auto stride = [&](int axis_from_end) -> kernel::i64 {
+    const int axis = tensor.rank - 1 - axis_from_end;
+    // PyTorch lets an axis of size 1 have any stride.
+    if (axis < 0 || tensor.shape.at(axis) == 1) return 0;
+    return tensor.strides.at(axis) * dtype_bytes(tensor.dtype);
+  };
+  return {static_cast<char*>(tensor.data), stride(3), stride(2), stride(1)};
+}
+
+}  // namespace tilewright
