@@ -9,8 +9,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 add_compile_options(-Wall -Wextra)
 if(NOT CMAKE_BUILD_TYPE)
-  # Quicker to build than Release; the hot code runs on the GPU.
-  add_compile_options(-O1)
+  add_compile_options(-O2)
 endif()
 
 include(cmake/dependencies.cmake)

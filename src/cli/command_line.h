@@ -34,6 +34,8 @@ class Command {
 
   // Required positional arguments.
   Command& words(const std::string& name, std::vector<std::string>& words, const std::string& help);
+  Command& optional_words(const std::string& name, std::vector<std::string>& words,
+                          const std::string& help);
   // `SUITE | OP key=value...`, for read_workloads().
   Command& workloads(std::vector<std::string>& words);
 
@@ -70,6 +72,7 @@ class CommandLine {
   int run(int argc, const char* const* argv);
 
  private:
+  void add_database_option(CLI::App& app);
   int parse_and_act(int argc, const char* const* argv);
 
   std::unique_ptr<CLI::App> app_;

@@ -16,6 +16,9 @@ void add_bench_command(CommandLine& command_line);
 void add_compile_command(CommandLine& command_line);
 void add_export_command(CommandLine& command_line);
 void add_import_command(CommandLine& command_line);
+void add_compare_command(CommandLine& command_line);
+void add_prune_command(CommandLine& command_line);
+void add_gpus_command(CommandLine& command_line);
 void add_doctor_command(CommandLine& command_line);
 
 // suite_from_words(), with each refused workload logged.

@@ -31,6 +31,11 @@ constexpr int kSmallestSharedKib = 99;
 
 std::string Gpu::target() const { return fmt::format("sm_{}{}", arch, arch == 90 ? "a" : ""); }
 
+void add_kind(std::vector<Gpu>& kinds, const Gpu& gpu) {
+  const auto is_its_kind = [&](const Gpu& kind) { return kind.is_same_kind(gpu); };
+  if (std::ranges::none_of(kinds, is_its_kind)) kinds.push_back(gpu);
+}
+
 int shared_bytes_of_arch(int arch) {
   const auto* found = std::ranges::find(kArchitectures, arch, &Architecture::arch);
   return 1024 * (found == kArchitectures.end() ? kSmallestSharedKib : found->shared_kib);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tilewright {
 
@@ -17,8 +18,15 @@ struct Gpu {
   // What NVRTC compiles for: "sm_89", or "sm_90a" on Hopper.
   [[nodiscard]] std::string target() const;
 
+  [[nodiscard]] bool is_same_kind(const Gpu& other) const {
+    return name == other.name && arch == other.arch && sm_count == other.sm_count;
+  }
+
   bool operator==(const Gpu&) const = default;
 };
+
+// Appends the GPU unless one of its kind is there.
+void add_kind(std::vector<Gpu>& kinds, const Gpu& gpu);
 
 // The shared memory that a block can have on an architecture.
 int shared_bytes_of_arch(int arch);

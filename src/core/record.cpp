@@ -13,8 +13,8 @@ std::optional<BaselineTime> Record::faster_baseline() const {
   return final->fastest_baseline;
 }
 
-std::string utc_timestamp() {
-  return fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)));
+std::string utc_timestamp(std::time_t time) {
+  return fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(time));
 }
 
 std::string new_run_id() {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <ctime>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -100,6 +101,9 @@ struct Record {
   bool won = false;
 
   [[nodiscard]] bool is_baseline() const { return !baseline.empty(); }
+  [[nodiscard]] bool can_win() const {
+    return !is_baseline() && status == Status::ok && timing == Timing::device;
+  }
 
   // These need at least one sample.
   [[nodiscard]] Spread spread() const { return spread_of(samples_ms); }
@@ -111,8 +115,8 @@ struct Record {
   bool operator==(const Record&) const = default;
 };
 
-// Now, as "2025-11-10T22:11:46Z".
-std::string utc_timestamp();
+// "2025-11-10T22:11:46Z"
+std::string utc_timestamp(std::time_t time = std::time(nullptr));
 
 // 32 random hex digits, for the records of one invocation to share.
 std::string new_run_id();

@@ -26,6 +26,9 @@ Suite load_suite(const std::string& name_or_path);
 
 std::vector<std::string> shipped_suite_names();
 
+// The words that ask for it on the command line: "attention batch=1 ... load=sustained".
+std::string spell_out(const Problem& problem, const Conditions& conditions);
+
 // A problem that came with no name. It takes the published one if a shipped suite has it, else one
 // that spells it out.
 Workload workload_of(const Problem& problem, const Conditions& conditions = {});

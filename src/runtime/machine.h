@@ -1,8 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "core/record.h"
+#include "runtime/shipped.h"
+#include "store/store.h"
 
 namespace tilewright {
 
@@ -12,5 +15,11 @@ Toolchain loaded_toolchain();
 
 // The first visible GPU, if there is one.
 std::optional<Gpu> local_gpu();
+
+// Every visible GPU, by ordinal.
+std::vector<Gpu> local_gpus();
+
+// Each kind once: this machine's, then the store's, then those with shipped winners.
+std::vector<Gpu> known_gpus(const Store& store, const ShippedWinners& shipped);
 
 }  // namespace tilewright

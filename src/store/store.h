@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/record.h"
+#include "formats/row.h"
 
 namespace tilewright {
 
@@ -64,11 +65,12 @@ class Store {
 
   struct Selection {
     bool only_winners = false;
+    // With Timing::host, a winner is the newest host-timed record of the config that won.
     std::optional<Timing> timing{};
     std::function<bool(const std::string& problem_key, const Gpu&)> accepts{};
   };
-  // Visits rows as format_row() wrote them, in an order that depends only on their content. No
-  // lock is held during a visit, so a slow reader keeps no writer waiting.
+  // Visits rows as format_row() writes them, and foreign ones, in an order that depends only on
+  // their content. No lock is held during a visit, so a slow reader keeps no writer waiting.
   void scan(const Selection& selection,
             const std::function<void(const std::string& row, bool is_winner)>& visit) const;
 
@@ -80,8 +82,22 @@ class Store {
   // the process dies, none.
   Imported import(const std::function<std::optional<Record>()>& next);
 
+  // The same for rows. Foreign ones are seen only by scan() and prune(), and never win.
+  using RowSource = std::function<std::optional<Row>()>;
+  Imported import_rows(const RowSource& next);
+
+  // Deletes the unwanted rows, but never a present winner. Returns how many it deleted.
+  std::int64_t prune(const std::function<bool(const Row&)>& is_unwanted);
+
  private:
-  std::unique_ptr<Database> database_;
+  void open() const;
+  const Database* reader() const;  // null while there is no store to read
+  const Database& writer();
+
+  std::filesystem::path path_;
+  Access access_;
+  std::chrono::milliseconds lock_wait_;
+  mutable std::unique_ptr<Database> database_;
 };
 
 }  // namespace tilewright

@@ -1,0 +1,207 @@
+#include <algorithm>
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/row_filter.h"
+#include "core/log.h"
+#include "formats/comparison.h"
+#include "formats/jsonl.h"
+#include "runtime/shipped.h"
+
+namespace tilewright::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Columns = std::vector<std::string>;
+
+constexpr double kDefaultTolerancePercent = 3;
+constexpr std::size_t kMaxColumns = 64;
+
+struct Options {
+  std::vector<std::string> files;
+  std::string by;
+  std::string reference;
+  std::string candidate;
+  bool shipped = false;
+  bool check = false;
+  std::optional<double> tolerance_percent;
+  RowFilter filter;
+};
+
+Comparison gather(Options& options, const Shared& shared, Side side) {
+  Comparison comparison(side);
+  const Store::Selection selection = options.filter.selection(/*only_winners=*/false);
+  const auto add = [&](const Row& row, const std::string& file) {
+    if (is_selected(selection, row.summary)) comparison.add(row, file);
+  };
+  if (options.shipped) {
+    for (const Record& record : shipped_winners().records()) add(row_of(record), "shipped");
+  }
+  for (const std::string& file : options.files) {
+    RowFiles rows({file});
+    while (const std::optional<Row> row = rows.next()) add(*row, file);
+  }
+  if (options.files.empty()) {
+    Store(shared.database, Store::Access::read)
+        .scan(selection, [&](const std::string& row, bool /*is_winner*/) {
+          comparison.add(read_row(row), "store");
+        });
+  }
+  return comparison;
+}
+
+// By its whole name or, as suits a run, by the start of just one.
+std::string find_column(const Columns& columns, const std::string& typed, Side side) {
+  if (std::ranges::count(columns, typed) != 0) return typed;
+  const auto starts_so = [&](const std::string& column) { return column.starts_with(typed); };
+  if (std::ranges::count_if(columns, starts_so) == 1)
+    return *std::ranges::find_if(columns, starts_so);
+  throw Error(ErrorKind::usage, "no single {} is called '{}'; {}", name_of(side), typed,
+              suggest(typed, columns));
+}
+
+// The reference comes first.
+Columns choose_columns(const Options& options, Columns columns, Side side) {
+  if (columns.empty()) throw Error(ErrorKind::unsupported, "there are no rows to compare");
+  const std::string reference =
+      options.reference.empty() ? columns.front() : find_column(columns, options.reference, side);
+  if (!options.candidate.empty()) return {reference, find_column(columns, options.candidate, side)};
+  if (columns.size() > kMaxColumns) {
+    throw Error(ErrorKind::usage, "{} columns are more than {}; name --reference and --candidate",
+                columns.size(), kMaxColumns);
+  }
+  std::erase(columns, reference);
+  columns.insert(columns.begin(), reference);
+  return columns;
+}
+
+// A cell beside the reference's.
+struct Verdict {
+  const Summary* cell = nullptr;
+  bool has_reference = false;
+  std::optional<double> speedup{};
+  bool regressed = false;
+};
+
+std::vector<Verdict> judge(const Comparison::Cells& cells, const Columns& columns,
+                           double tolerance) {
+  std::vector<Verdict> verdicts;
+  for (const std::string& column : columns) {
+    const auto found = cells.find(column);
+    verdicts.push_back({found == cells.end() ? nullptr : &found->second});
+  }
+  const Summary* reference = verdicts.front().cell;
+  const auto has_time = [](const Summary& cell) { return cell.is_correct && cell.median_ms > 0.0; };
+  for (Verdict& verdict : std::span(verdicts).subspan(1)) {
+    if (reference == nullptr || verdict.cell == nullptr) continue;
+    verdict.has_reference = true;
+    verdict.regressed = is_regression(*reference, *verdict.cell, tolerance);
+    if (has_time(*reference) && has_time(*verdict.cell)) {
+      verdict.speedup = *reference->median_ms / *verdict.cell->median_ms;
+    }
+  }
+  return verdicts;
+}
+
+std::string describe(const Verdict& verdict) {
+  if (verdict.cell == nullptr) return "";
+  const Summary& cell = *verdict.cell;
+  std::string text = cell.median_ms ? format_duration(*cell.median_ms) : "not timed";
+  if (!cell.is_correct) text = cell.median_ms ? "wrong" : "error";
+  if (verdict.speedup) text += fmt::format(" {:.2f}x", *verdict.speedup);
+  return verdict.regressed ? text + " !" : text;
+}
+
+Json describe(const Comparison::Line& line, const Columns& columns,
+              const std::vector<Verdict>& verdicts) {
+  const auto or_null = [](std::optional<double> value) { return value ? Json(*value) : Json(); };
+  Json results = Json::object();
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    const Summary* cell = verdicts[i].cell;
+    if (cell == nullptr) continue;
+    results[columns[i]] = {{"impl", cell->implementation},
+                           {"gpu", cell->gpu.name},
+                           {"name", cell->workload_name},
+                           {"ok", cell->is_correct},
+                           {"lat_ms", or_null(cell->median_ms)},
+                           {"iqr_ms", cell->iqr_ms},
+                           {"speedup", or_null(verdicts[i].speedup)},
+                           {"regressed", verdicts[i].regressed}};
+  }
+  return {{"shape", line.shape},
+          {"timing", name_of(line.timing)},
+          {"reference", columns.front()},
+          {"results", results}};
+}
+
+// The cells that stand left of the times, or their titles.
+std::vector<std::string> labels_of(const Comparison::Line& line, std::string_view timing,
+                                   Side side) {
+  std::vector<std::string> labels{line.shape, std::string(timing)};
+  if (side != Side::gpu) labels.push_back(line.gpu);
+  if (side != Side::impl) labels.push_back(line.implementation);
+  return labels;
+}
+
+Table make_table(const Columns& columns, Side side) {
+  std::vector<Table::Column> titles;
+  for (const std::string& title : labels_of({"shape", {}, "gpu", "impl"}, "timing", side)) {
+    titles.push_back({title});
+  }
+  for (const std::string& column : columns) titles.push_back({column, true});
+  return Table(std::move(titles));
+}
+
+int run_compare(Options& options, const Shared& shared) {
+  const Side usual = options.files.size() > 1 ? Side::file : Side::impl;
+  const Side side = options.by.empty() ? usual : parse_name<Side>(options.by, "--by");
+  const Comparison comparison = gather(options, shared, side);
+  const Columns columns = choose_columns(options, comparison.columns(), side);
+  const double tolerance = options.tolerance_percent.value_or(kDefaultTolerancePercent) / 100;
+
+  Table table = make_table(columns, side);
+  std::ptrdiff_t pairs = 0;
+  std::ptrdiff_t regressions = 0;
+  for (const auto& [line, cells] : comparison.lines()) {
+    const std::vector<Verdict> verdicts = judge(cells, columns, tolerance);
+    if (std::ranges::none_of(verdicts, &Verdict::cell)) continue;
+    pairs += std::ranges::count_if(verdicts, &Verdict::has_reference);
+    regressions += std::ranges::count_if(verdicts, &Verdict::regressed);
+    if (shared.json) print_json(describe(line, columns, verdicts));
+    std::vector<std::string> row = labels_of(line, name_of(line.timing), side);
+    for (const Verdict& verdict : verdicts) row.push_back(describe(verdict));
+    table.add_row(std::move(row));
+  }
+  if (!shared.json) table.print();
+  flush_output();
+
+  // A check that compared nothing must not pass.
+  const bool fails = options.check && (pairs == 0 || regressions > 0);
+  logger().log(fails ? spdlog::level::err : spdlog::level::info,
+               "{} of {} results that have a counterpart in '{}' are worse beyond the noise",
+               regressions, pairs, columns.front());
+  return fails ? kFailed : kDone;
+}
+
+}  // namespace
+
+void add_compare_command(CommandLine& command_line) {
+  auto options = std::make_shared<Options>();
+  Command command = command_line.add("compare", "Set results side by side, by shape");
+  command.optional_words("FILE", options->files, "JSONL to read in place of the store")
+      .option("--by", "impl|gpu|run|file", options->by,
+              "The columns; by default file for several files, else impl")
+      .option("--reference", "COLUMN", options->reference, "The column that speeds are relative to")
+      .option("--candidate", "COLUMN", options->candidate, "The only other column to show")
+      .flag("--shipped", options->shipped, "Add the shipped winners")
+      .flag("--check", options->check, "Fail on a regression, or if nothing could be compared")
+      .option("--tolerance", "PERCENT", options->tolerance_percent,
+              "The slowdown that is no regression; by default 3")
+      .json_flag();
+  options->filter.declare(command);
+  command.action([options](const Shared& shared) { return run_compare(*options, shared); });
+}
+
+}  // namespace tilewright::cli

@@ -1,0 +1,160 @@
+#include <algorithm>
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "core/log.h"
+#include "ops/registry.h"
+#include "runtime/catalog.h"
+#include "runtime/compile_pool.h"
+#include "runtime/machine.h"
+
+namespace tilewright::cli {
+namespace {
+
+struct Options {
+  std::vector<std::string> words;
+  std::string arch;
+  std::string template_name;
+  bool only_winners = false;
+};
+
+struct Counts {
+  int compiled = 0;
+  int cached = 0;
+  int failed = 0;
+};
+
+// A card of that architecture with records has the SM count that its winners were chosen for.
+Gpu choose_gpu(const std::string& arch, const Store& store) {
+  if (arch.empty()) {
+    if (std::optional<Gpu> local = local_gpu()) return *local;
+    throw Error(ErrorKind::usage, "there is no GPU here, so name a target, such as --arch sm_90a");
+  }
+  const Gpu typical = gpu_for_target(arch);
+  const std::vector<Gpu> known = known_gpus(store, shipped_winners());
+  const auto found = std::ranges::find(known, typical.arch, &Gpu::arch);
+  return found == known.end() ? typical : *found;
+}
+
+std::vector<Config> choose_configs(const Options& options, const Catalog& catalog,
+                                   const Problem& problem, const Gpu& gpu) {
+  if (options.only_winners) return {catalog.query(problem, gpu).config};
+  const Op& op = find_op(problem.op);
+  const std::string& wanted = options.template_name;
+  if (!wanted.empty() && op.find_template(wanted) == nullptr) {
+    std::vector<std::string> names;
+    for (const Template& each : op.templates()) names.push_back(each.name);
+    throw Error(ErrorKind::usage, "unknown template '{}' for {}; {}", wanted, op.name(),
+                suggest(wanted, names));
+  }
+  std::vector<Config> configs = op.legal_configs(problem, gpu);
+  std::erase_if(configs,
+                [&](const Config& c) { return !wanted.empty() && c.template_name != wanted; });
+  if (configs.empty()) {
+    throw Error(ErrorKind::unsupported, "no {}config serves '{}' on {}",
+                wanted.empty() ? "" : wanted + " ", problem.key(), gpu.target());
+  }
+  return configs;
+}
+
+class Compiler {
+ public:
+  explicit Compiler(Gpu gpu) : gpu_(std::move(gpu)), pool_(cache_) {}
+
+  [[nodiscard]] const cuda::CubinCache& cache() const { return cache_; }
+
+  Counts compile(const Workload& workload, const std::vector<Config>& configs) {
+    Counts counts;
+    std::vector<Job> jobs;
+    for (const Config& config : configs) {
+      cuda::KernelSource source =
+          find_op(workload.problem.op).source(workload.problem, config, gpu_);
+      if (cache_.find(source)) {
+        ++counts.cached;
+      } else {
+        jobs.push_back({config, source, pool_.submit(source)});
+      }
+    }
+    if (!jobs.empty()) {
+      logger().info("{}: compiling {} of {} configs for {}", workload.name, jobs.size(),
+                    configs.size(), gpu_.target());
+    }
+    for (const Job& job : jobs) ++(finish(job) ? counts.compiled : counts.failed);
+    return counts;
+  }
+
+ private:
+  struct Job {
+    Config config;
+    cuda::KernelSource source;
+    std::shared_future<cuda::Compiled> result;
+  };
+
+  [[nodiscard]] bool finish(const Job& job) const {
+    try {
+      job.result.get();
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::compile) throw;
+      logger().error("{}: {}", job.config.key(), error.what());
+      return false;
+    }
+    // Others can go on without the cache, but filling it is this command's whole job.
+    if (!cache_.find(job.source)) {
+      throw Error(ErrorKind::storage, "cannot keep cubins in '{}'; set XDG_CACHE_HOME",
+                  cache_.folder().string());
+    }
+    return true;
+  }
+
+  Gpu gpu_;
+  cuda::CubinCache cache_;
+  CompilePool pool_;
+};
+
+int run_compile(const Options& options, const Shared& shared) {
+  if (options.only_winners && !options.template_name.empty()) {
+    throw Error(ErrorKind::usage, "give --winners or --template, not both");
+  }
+  const Suite suite = read_workloads(options.words);
+  const Store store(shared.database, Store::Access::read);
+  const Gpu gpu = choose_gpu(options.arch, store);
+  const Catalog catalog(&store, &shipped_winners(), loaded_toolchain());
+  Compiler compiler(gpu);
+
+  Table table({{"workload"}, {"target"}, {"compiled", true}, {"cached", true}, {"failed", true}});
+  int failed = 0;
+  const int status = for_each_workload(suite, [&](const Workload& workload) {
+    const Counts counts =
+        compiler.compile(workload, choose_configs(options, catalog, workload.problem, gpu));
+    failed += counts.failed;
+    table.add_row({workload.name, gpu.target(), fmt::format("{}", counts.compiled),
+                   fmt::format("{}", counts.cached), fmt::format("{}", counts.failed)});
+    if (!shared.json) return;
+    print_json({{"name", workload.name},
+                {"target", gpu.target()},
+                {"compiled", counts.compiled},
+                {"cached", counts.cached},
+                {"failed", counts.failed},
+                {"nvrtc", cuda::nvrtc_version()},
+                {"cache", compiler.cache().folder().string()}});
+  });
+  if (!shared.json) table.print();
+  return failed > 0 ? kFailed : status;
+}
+
+}  // namespace
+
+void add_compile_command(CommandLine& command_line) {
+  auto options = std::make_shared<Options>();
+  command_line.add("compile", "Fill the cubin cache with every legal config; needs no GPU")
+      .workloads(options->words)
+      .option("--arch", "TARGET", options->arch, "Such as sm_89 or sm_90a; by default this GPU's")
+      .option("--template", "NAME", options->template_name, "Only this template's configs")
+      .flag("--winners", options->only_winners, "Only the config that `query` answers with")
+      .json_flag()
+      .action([options](const Shared& shared) { return run_compile(*options, shared); });
+}
+
+}  // namespace tilewright::cli

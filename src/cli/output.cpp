@@ -1,0 +1,79 @@
+#include "cli/output.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+#include <utility>
+
+#include "core/error.h"
+#include "core/json_text.h"
+
+namespace tilewright::cli {
+namespace {
+
+[[noreturn]] void fail_to_write() {
+  throw Error(ErrorKind::storage, "cannot write the output: {}",
+              std::generic_category().message(errno));
+}
+
+// Names come from files, and a control character could break a row or drive the terminal.
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, '?');
+  return text;
+}
+
+}  // namespace
+
+void print_line(std::string_view line) {
+  if (std::fwrite(line.data(), 1, line.size(), stdout) != line.size() ||
+      std::fputc('\n', stdout) == EOF) {
+    fail_to_write();
+  }
+}
+
+void print_json(const nlohmann::ordered_json& value) { print_line(dump_json(value)); }
+
+void flush_output() {
+  if (std::fflush(stdout) != 0) fail_to_write();
+}
+
+std::string format_duration(double milliseconds) {
+  const auto in_unit = [](double value, std::string_view unit) {
+    return fmt::format("{:.{}f} {}", value, value < 10 ? 2 : 1, unit);
+  };
+  if (milliseconds < 1) return in_unit(milliseconds * 1e3, "us");
+  if (milliseconds < 1e3) return in_unit(milliseconds, "ms");
+  return in_unit(milliseconds / 1e3, "s");
+}
+
+Table::Table(std::vector<Column> columns) : columns_(std::move(columns)) {
+  std::vector<std::string> titles;
+  titles.reserve(columns_.size());
+  for (const Column& column : columns_) titles.push_back(column.title);
+  add_row(std::move(titles));
+}
+
+void Table::add_row(std::vector<std::string> cells) {
+  cells.resize(columns_.size());
+  for (std::string& cell : cells) cell = printable(std::move(cell));
+  rows_.push_back(std::move(cells));
+}
+
+void Table::print() const {
+  std::vector<std::size_t> widths(columns_.size());
+  for (const auto& row : rows_) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  for (const auto& row : rows_) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      line += columns_[i].is_number ? fmt::format("{:>{}}  ", row[i], widths[i])
+                                    : fmt::format("{:<{}}  ", row[i], widths[i]);
+    }
+    line.erase(line.find_last_not_of(' ') + 1);
+    print_line(line);
+  }
+}
+
+}  // namespace tilewright::cli

@@ -1,0 +1,226 @@
+#include <algorithm>
+#include <utility>
+
+#include "core/json_text.h"
+#include "formats/field.h"
+#include "formats/row.h"
+#include "ops/registry.h"
+
+namespace tilewright {
+namespace {
+
+// Later times would not survive a reader that holds numbers as doubles.
+constexpr std::int64_t kLatestMicrosecond = std::int64_t{1} << 53;
+
+template <NamedEnum Enum>
+Enum read_name(const Field& field) {
+  return parse_name<Enum>(field.text(), field.name());
+}
+
+std::string text_or_empty(const Field& object, std::string_view key) {
+  const std::optional<Field> field = object.find(key);
+  return field ? field->text() : "";
+}
+
+// The members of `wl` that are an op's keys.
+std::vector<Field> problem_fields(const Field& workload) {
+  std::vector<Field> fields = workload.members();
+  std::erase_if(fields, [](const Field& field) {
+    return field.name() == "name" || field.name() == "device" || field.name() == "seed";
+  });
+  return fields;
+}
+
+Problem read_problem(const Op& op, const std::vector<Field>& fields) {
+  Values typed;
+  for (const Field& field : fields) typed.emplace(field.name(), field.key_value());
+  return op.parse(typed);
+}
+
+Workload read_workload(const Field& workload, const Field& tuning) {
+  return {.name = workload.at("name").text(),
+          .problem = read_problem(find_op(tuning.at("op").text()), problem_fields(workload)),
+          .conditions = {.layout = read_name<Layout>(tuning.at("layout")),
+                         .load = read_name<Load>(tuning.at("load")),
+                         .seed = workload.at("seed").integer()}};
+}
+
+void read_machine(const Field& environment, const Field& tuning, Record& record) {
+  const Field device = tuning.at("device");
+  const Field versions = tuning.at("versions");
+  record.gpu = {.name = environment.at("gpu").text(),
+                .arch = device.at("arch").count(),
+                .sm_count = device.at("sm_count").count(),
+                .shared_bytes = device.at("shared_bytes").count()};
+  record.environment = {.toolchain = {versions.at("nvrtc").text(), versions.at("driver").text()},
+                        .torch = environment.at("torch").text(),
+                        .cuda = environment.at("cuda").text(),
+                        .platform = environment.at("plat").text()};
+}
+
+void read_candidate(const Field& tuning, Record& record) {
+  record.baseline = text_or_empty(tuning, "baseline");
+  if (record.is_baseline()) return;
+  record.config.template_name = tuning.at("template").text();
+  record.template_hash = tuning.at("template_hash").text();
+  const Field config = tuning.at("config");
+  for (const Field& parameter : config.members()) {
+    record.config.parameters.emplace(parameter.name(), parameter.integer());
+  }
+}
+
+std::optional<Accuracy> read_accuracy(const Field& corr) {
+  const std::vector<Field> members = corr.members();
+  if (members.empty()) return std::nullopt;
+  Accuracy accuracy{corr.at("rtol").number(), corr.at("atol").number(), {}, corr.at("ref").text()};
+  for (const Field& member : members) {
+    const std::string_view name = member.name();
+    if (name == "ok" || name == "rtol" || name == "atol" || name == "ref") continue;
+    accuracy.errors.emplace_back(name, member.number());
+  }
+  return accuracy;
+}
+
+void read_figures(const Field& figures, Record& record) {
+  if (const auto latency = figures.find("lat_ms")) {
+    const Field samples = latency->at("raw_times");
+    for (const Field& sample : samples.elements()) record.samples_ms.push_back(sample.duration());
+    record.warmup = latency->at("warmup").count();
+  }
+  if (const auto time = figures.find("compile_ms")) record.compile_ms = time->duration();
+  if (const auto bytes = figures.find("peak_bytes")) record.peak_bytes = bytes->integer(0);
+  record.accuracy = read_accuracy(figures.at("corr"));
+}
+
+void read_outcome(const Field& row, const Field& tuning, Record& record) {
+  record.status = read_name<Status>(tuning.at("status"));
+  if (record.status == Status::ok || record.status == Status::wrong) {
+    read_figures(row, record);
+    record.message = text_or_empty(tuning, "message");
+  } else {
+    read_figures(tuning.at("before_error"), record);
+    record.message = row.at("err").at("msg").text();
+  }
+  const bool is_ok = record.status == Status::ok;
+  if (row.at("ok").boolean() != is_ok) {
+    row.at("ok").refuse(fmt::format("{} when the status is '{}'", is_ok, name_of(record.status)));
+  }
+  if (is_ok && record.samples_ms.empty()) row.at("lat_ms").refuse("timings when 'ok' is true");
+}
+
+void read_final(const Field& final, Record& record) {
+  record.final = {final.at("id").text(), final.at("finished_us").integer(0, kLatestMicrosecond)};
+  if (const auto fastest = final.find("fastest_baseline")) {
+    record.final->fastest_baseline = {fastest->at("name").text(), fastest->at("p50").duration()};
+  }
+  record.won = final.at("won").boolean();
+  if (record.won && !record.can_win()) {
+    throw Error(ErrorKind::usage, "only a correct, device-timed config can have won a final");
+  }
+}
+
+Record read_record(const Field& row) {
+  const Field tuning = row.at("tuning");
+  if (const std::int64_t format = tuning.at("format").integer(1); format > kRowFormat) {
+    throw Error(ErrorKind::usage,
+                "the row has format {} and this tilewright reads up to {}: upgrade", format,
+                kRowFormat);
+  }
+  Record record;
+  record.timestamp = row.at("ts").text();
+  record.run = row.at("run").text();
+  record.workload = read_workload(row.at("wl"), tuning);
+  record.timing = read_name<Timing>(row.at("tags").at("timing"));
+  read_machine(row.at("env"), tuning, record);
+  read_candidate(tuning, record);
+  read_outcome(row, tuning, record);
+  const Field warnings = tuning.at("warnings");
+  for (const Field& warning : warnings.elements()) record.warnings.push_back(warning.text());
+  if (const auto final = tuning.find("final")) read_final(*final, record);
+  return record;
+}
+
+bool publishes(const Op& op, std::string_view name) {
+  return std::ranges::any_of(op.keys().all(), [&](const Key& key) {
+    return name == (key.published_name.empty() ? key.name : key.published_name);
+  });
+}
+
+// A foreign row does not name its op, and its workload's name does not identify a shape.
+std::string infer_problem_key(const Field& workload) {
+  const std::vector<Field> fields = problem_fields(workload);
+  const std::string device = text_or_empty(workload, "device");
+  for (const Op* op : all_ops()) {
+    const auto is_key = [&](const Field& field) { return publishes(*op, field.name()); };
+    if (!device.starts_with("cuda") || !std::ranges::all_of(fields, is_key)) continue;
+    try {
+      return read_problem(*op, fields).key();
+    } catch (const Error&) {
+      // Others run sizes and types that we do not. Such a row is still worth keeping.
+    }
+  }
+  return dump_json(workload.json());
+}
+
+Summary summarise_foreign(const Field& row) {
+  const Field workload = row.at("wl");
+  Summary summary{.timestamp = row.at("ts").text(),
+                  .run = row.at("run").text(),
+                  .implementation = row.at("impl").text(),
+                  .workload_name = workload.at("name").text(),
+                  .problem_key = infer_problem_key(workload),
+                  .gpu = {.name = text_or_empty(row.at("env"), "gpu")},
+                  .is_correct = row.at("ok").boolean()};
+  // Our own rows keep this tag when another program strips them of `tuning`.
+  if (const auto tags = row.find("tags"); tags && tags->find("timing")) {
+    if (tags->at("timing").json() == "device") summary.timing = Timing::device;
+  }
+  if (const auto latency = row.find("lat_ms")) {
+    summary.median_ms = latency->at("p50").duration();
+    if (const auto iqr = latency->find("iqr")) summary.iqr_ms = iqr->duration();
+  }
+  return summary;
+}
+
+void check_size(std::string_view row) {
+  if (row.size() <= kMaxRowBytes) return;
+  throw Error(ErrorKind::usage, "the row is longer than {} bytes", kMaxRowBytes);
+}
+
+}  // namespace
+
+Record parse_row(std::string_view line) {
+  check_size(line);
+  return read_record(Field(parse_json(line)));
+}
+
+Row row_of(Record record) {
+  Row row{.text = format_row(record),
+          .summary = {.timestamp = record.timestamp,
+                      .run = record.run,
+                      .implementation = implementation_name(record, record.won),
+                      .workload_name = record.workload.name,
+                      .problem_key = record.workload.problem.key(),
+                      .gpu = record.gpu,
+                      .timing = record.timing,
+                      .is_correct = record.status == Status::ok}};
+  if (!record.samples_ms.empty()) {
+    const Spread spread = record.spread();
+    row.summary.median_ms = spread.p50;
+    row.summary.iqr_ms = spread.iqr;
+  }
+  row.record = std::move(record);
+  return row;
+}
+
+Row read_row(std::string_view line) {
+  check_size(line);
+  const nlohmann::ordered_json json = parse_json(line);
+  const Field root(json);
+  Row row = root.find("tuning") ? row_of(read_record(root))
+                                : Row{dump_json(json), summarise_foreign(root)};
+  check_size(row.text);  // escapes can lengthen it, and what is kept must be readable again
+  return row;
+}
+
+}  // namespace tilewright

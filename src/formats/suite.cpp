@@ -1,0 +1,230 @@
+#include "formats/suite.h"
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "core/embedded.h"
+#include "core/json_text.h"
+#include "formats/field.h"
+#include "formats/jsonl.h"
+#include "ops/registry.h"
+
+namespace tilewright {
+
+EmbeddedFiles suite_files();
+
+namespace {
+
+constexpr std::size_t kMaxNameBytes = 200;
+constexpr std::size_t kWorkloadDepth = 2;  // the document, "workloads", a workload
+
+std::string name_of_file(const EmbeddedFile& file) {
+  return std::filesystem::path(file.path).stem();
+}
+
+std::optional<std::string> take(Values& typed, const std::string& key) {
+  const auto entry = typed.extract(key);
+  return entry ? std::optional(to_string(entry.mapped())) : std::nullopt;
+}
+
+std::int64_t parse_seed(std::string_view text) {
+  std::int64_t seed = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
+  if (error != std::errc{} || end != text.data() + text.size() || seed < 0) {
+    throw Error(ErrorKind::usage, "seed must be a whole number of 0 or more, not '{}'", text);
+  }
+  return seed;
+}
+
+// The name stays empty if none is given.
+Workload parse_workload(const Op& op, Values typed) {
+  Workload workload;
+  workload.name = take(typed, "name").value_or("");
+  if (workload.name.size() > kMaxNameBytes) {
+    throw Error(ErrorKind::usage, "a name may have at most {} bytes", kMaxNameBytes);
+  }
+  Conditions& conditions = workload.conditions;
+  if (const auto text = take(typed, "layout"))
+    conditions.layout = parse_name<Layout>(*text, "layout");
+  if (const auto text = take(typed, "load")) conditions.load = parse_name<Load>(*text, "load");
+  if (const auto text = take(typed, "seed")) conditions.seed = parse_seed(*text);
+  workload.problem = op.parse(typed);
+  return workload;
+}
+
+Workload named(Workload workload) {
+  return workload.name.empty() ? workload_of(workload.problem, workload.conditions) : workload;
+}
+
+Values values_of(const Field& object) {
+  Values values;
+  for (const Field& member : object.members()) values.emplace(member.name(), member.key_value());
+  return values;
+}
+
+Workload read_workload(const nlohmann::ordered_json& json, const Values& defaults) {
+  Values typed = values_of(Field(json));
+  typed.insert(defaults.begin(), defaults.end());
+  const std::optional<std::string> op = take(typed, "op");
+  if (!op) throw Error(ErrorKind::usage, "'op' is missing, here and in 'defaults'");
+  return named(parse_workload(find_op(*op), std::move(typed)));
+}
+
+void check_outline(const Field& document) {
+  const std::vector<std::string> known{"description", "defaults", "workloads"};
+  for (const Field& member : document.members()) {
+    if (std::ranges::find(known, member.name()) != known.end()) continue;
+    throw Error(ErrorKind::usage, "unknown key '{}'; {}", member.name(),
+                suggest(member.name(), known));
+  }
+  if (const auto description = document.find("description")) std::ignore = description->text();
+  const Field workloads = document.at("workloads");
+  if (workloads.elements().empty()) workloads.refuse("a list of one workload or more");
+  for (const Field& workload : workloads.elements()) std::ignore = workload.members();
+}
+
+// `lines` has the line on which each workload opens.
+Suite read_suite(const Field& document, const std::vector<std::size_t>& lines,
+                 const std::string& origin) {
+  check_outline(document);
+  const std::optional<Field> given_defaults = document.find("defaults");
+  const Values defaults = given_defaults ? values_of(*given_defaults) : Values{};
+
+  Suite suite;
+  std::map<std::string, std::size_t> line_of_name;
+  auto line = lines.begin();
+  for (const nlohmann::ordered_json& json : document.at("workloads").json()) {
+    try {
+      Workload workload = read_workload(json, defaults);
+      if (const auto [first, is_new] = line_of_name.emplace(workload.name, *line); !is_new) {
+        throw Error(ErrorKind::usage, "'{}' is already on line {}", workload.name, first->second);
+      }
+      suite.workloads.push_back(std::move(workload));
+    } catch (const Error& error) {
+      suite.errors.push_back(fmt::format("{}:{}: {}", origin, *line, error.what()));
+    }
+    ++line;
+  }
+  return suite;
+}
+
+// Every workload of a shipped suite has a name, so reading them does not come back here.
+const std::vector<Workload>& shipped_workloads() {
+  static const std::vector<Workload> workloads = [] {
+    std::vector<Workload> all;
+    for (const std::string& name : shipped_suite_names()) {
+      std::ranges::move(load_suite(name).workloads, std::back_inserter(all));
+    }
+    return all;
+  }();
+  return workloads;
+}
+
+Values parse_assignments(std::span<const std::string> words) {
+  Values typed;
+  for (const std::string& word : words) {
+    const std::size_t equals = word.find('=');
+    if (equals == 0 || equals == word.npos) {
+      throw Error(ErrorKind::usage, "'{}' is not of the form key=value", word);
+    }
+    const std::string key = lower_case(word.substr(0, equals));
+    if (!typed.emplace(key, word.substr(equals + 1)).second) {
+      throw Error(ErrorKind::usage, "the key '{}' is given twice", key);
+    }
+  }
+  return typed;
+}
+
+bool is_suite(const std::string& word) {
+  std::error_code ignored;
+  return std::ranges::count(shipped_suite_names(), lower_case(word)) != 0 ||
+         std::filesystem::exists(word, ignored);
+}
+
+bool is_op(const std::string& word) {
+  return std::ranges::count(all_ops(), lower_case(word), &Op::name) != 0;
+}
+
+}  // namespace
+
+Suite parse_suite(std::string_view json, const std::string& origin) {
+  try {
+    if (json.size() > kMaxSuiteBytes) {
+      throw Error(ErrorKind::usage, "a suite may have at most {} bytes", kMaxSuiteBytes);
+    }
+    std::vector<std::size_t> lines;
+    const nlohmann::ordered_json document =
+        parse_json(json, [&](std::size_t depth, std::size_t line) {
+          if (depth == kWorkloadDepth) lines.push_back(line);
+        });
+    return read_suite(Field(document), lines, origin);
+  } catch (const JsonError& error) {
+    throw Error(ErrorKind::usage, "{}:{}: {}", origin, error.line(), error.what());
+  } catch (const Error& error) {
+    throw Error(ErrorKind::usage, "{}: {}", origin, error.what());
+  }
+}
+
+Suite load_suite(const std::string& name_or_path) {
+  for (const EmbeddedFile& file : suite_files()) {
+    if (name_of_file(file) == lower_case(name_or_path)) return parse_suite(file.text, name_or_path);
+  }
+  if (!is_suite(name_or_path) && name_or_path.find_first_of("./") == name_or_path.npos) {
+    std::vector<std::string> names = shipped_suite_names();
+    for (const Op* op : all_ops()) {
+      if (std::ranges::count(names, op->name()) == 0) names.push_back(op->name());
+    }
+    throw Error(ErrorKind::usage, "'{}' is no suite or file; {}", name_or_path,
+                suggest(name_or_path, names));
+  }
+  std::ifstream file = open_input(name_or_path);
+  std::string json(kMaxSuiteBytes + 1, '\0');
+  json.resize(file.read(json.data(), std::ssize(json)).gcount());
+  return parse_suite(json, name_or_path);
+}
+
+std::vector<std::string> shipped_suite_names() {
+  std::vector<std::string> names;
+  for (const EmbeddedFile& file : suite_files()) names.push_back(name_of_file(file));
+  return names;
+}
+
+std::string spell_out(const Problem& problem, const Conditions& conditions) {
+  std::string words = problem.key();
+  const Conditions usual;
+  if (conditions.layout != usual.layout)
+    words += fmt::format(" layout={}", name_of(conditions.layout));
+  if (conditions.load != usual.load) words += fmt::format(" load={}", name_of(conditions.load));
+  return words;
+}
+
+Workload workload_of(const Problem& problem, const Conditions& conditions) {
+  for (const Workload& shipped : shipped_workloads()) {
+    if (shipped.problem == problem && shipped.conditions.layout == conditions.layout &&
+        shipped.conditions.load == conditions.load) {
+      return {shipped.name, problem, conditions};
+    }
+  }
+  std::string name = spell_out(problem, conditions);
+  std::ranges::replace(name, ' ', ',');
+  return {name, problem, conditions};
+}
+
+Suite suite_from_words(std::span<const std::string> words) {
+  if (words.empty())
+    throw Error(ErrorKind::usage, "give a suite, or an op and its key=value pairs");
+  const std::string& first = words.front();
+  if (words.size() == 1 && (is_suite(first) || !is_op(first))) return load_suite(first);
+  if (!is_op(first) && is_suite(first)) {
+    throw Error(ErrorKind::usage, "'{}' is a suite, so '{}' cannot follow it", first, words[1]);
+  }
+  const Op& op = find_op(lower_case(first));
+  return {{named(parse_workload(op, parse_assignments(words.subspan(1))))}, {}};
+}
+
+}  // namespace tilewright

@@ -1,0 +1,146 @@
+#include "runtime/catalog.h"
+
+#include <algorithm>
+#include <compare>
+#include <utility>
+
+#include "core/log.h"
+#include "ops/registry.h"
+
+namespace tilewright {
+namespace {
+
+// Lower is better, member by member. A changed template may rank configs anew, so it outweighs
+// distance. Another NVRTC or driver seldom does, and most shipped winners have one.
+struct Rank {
+  Origin origin;
+  bool is_other_arch;
+  bool template_changed;
+  bool is_more_exact;
+  double distance;
+  bool is_stale;
+  bool is_shipped;
+
+  auto operator<=>(const Rank&) const = default;
+};
+
+Problem with_exact_precision(Problem problem) {
+  problem.values.erase("precision");
+  return problem;
+}
+
+Origin origin_of(const Record& winner, const Problem& problem, const Gpu& gpu) {
+  if (!winner.gpu.is_same_kind(gpu)) return Origin::other_gpu;
+  return winner.workload.problem == problem ? Origin::exact : Origin::nearest;
+}
+
+// Nearness reads a config's parameters, which an old or imported one may lack or have at any value.
+bool is_on_grid(const Op& op, const Config& config) {
+  const Template* current = op.find_template(config.template_name);
+  return current != nullptr && std::ranges::all_of(current->space.axes(), [&](const auto& axis) {
+           const auto given = config.parameters.find(axis.name);
+           return given != config.parameters.end() &&
+                  std::ranges::count(axis.values, given->second) != 0;
+         });
+}
+
+// A query must answer, so a store that fails under it costs only a warning.
+std::vector<Record> stored_winners(const Store* store, const Problem& problem) {
+  try {
+    if (store != nullptr) return store->family_winners(problem);
+  } catch (const Error& error) {
+    logger().warn("answering without the store: {}", error.what());
+  }
+  return {};
+}
+
+}  // namespace
+
+Catalog::Catalog(const Store* store, const ShippedWinners* shipped, Toolchain toolchain)
+    : store_(store), shipped_(shipped), toolchain_(std::move(toolchain)) {}
+
+Answer Catalog::query(const Problem& problem, const Gpu& gpu) const {
+  std::vector<Answer> answers = best_answers(problem, gpu, 1);
+  if (!answers.empty()) return std::move(answers.front());
+  return {.config = find_op(problem.op).default_config(problem, gpu)};
+}
+
+std::vector<Config> Catalog::hints(const Problem& problem, const Gpu& gpu,
+                                   std::size_t count) const {
+  std::vector<Config> configs;
+  for (Answer& answer : best_answers(problem, gpu, count)) {
+    configs.push_back(std::move(answer.config));
+  }
+  return configs;
+}
+
+std::vector<Gpu> Catalog::gpus_of_family(const Problem& problem) const {
+  std::vector<Gpu> gpus;
+  const std::shared_ptr<const Family> family = family_of(problem);
+  for (const Winner& winner : *family) add_kind(gpus, winner.record.gpu);
+  return gpus;
+}
+
+void Catalog::reload() {
+  const std::scoped_lock lock(mutex_);
+  families_.clear();
+}
+
+std::shared_ptr<const Catalog::Family> Catalog::family_of(const Problem& problem) const {
+  const Keys& keys = find_op(problem.op).keys();
+  const Problem wanted = keys.family(problem);
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<const Family>& cached = families_[wanted.key()];
+  if (cached) return cached;
+
+  auto family = std::make_shared<Family>();
+  for (const Record& record : stored_winners(store_, problem)) {
+    family->push_back({record, staleness(record, toolchain_), false});
+  }
+  if (shipped_ != nullptr) {
+    for (const Record& record : shipped_->records()) {
+      if (keys.family(record.workload.problem) != wanted) continue;
+      family->push_back({record, staleness(record, toolchain_), true});
+    }
+  }
+  cached = std::move(family);
+  return cached;
+}
+
+std::vector<Answer> Catalog::best_answers(const Problem& problem, const Gpu& gpu,
+                                          std::size_t count) const {
+  const Op& op = find_op(problem.op);
+  std::vector<std::shared_ptr<const Family>> families;  // keeps the winners alive over a reload
+  std::vector<std::pair<Rank, const Winner*>> ranked;
+  const auto rank_family_of = [&](const Problem& wanted, bool is_more_exact) {
+    for (const Winner& winner : *families.emplace_back(family_of(wanted))) {
+      const Record& record = winner.record;
+      const std::optional<Config> config =
+          is_on_grid(op, record.config) ? record.config : op.adapt(record.config, problem, gpu);
+      if (!config) continue;
+      ranked.emplace_back(Rank{origin_of(record, problem, gpu), record.gpu.arch != gpu.arch,
+                               winner.stale.template_changed, is_more_exact,
+                               op.distance(wanted, record.workload.problem, *config, gpu),
+                               winner.stale.any(), winner.is_shipped},
+                          &winner);
+    }
+  };
+  rank_family_of(problem, false);
+  if (const Problem exact = with_exact_precision(problem); exact != problem) {
+    rank_family_of(exact, true);
+  }
+  std::ranges::stable_sort(ranked, [](const auto& a, const auto& b) { return a.first < b.first; });
+
+  // Legality is the costly part, so it is asked only of the best.
+  std::vector<Answer> answers;
+  for (const auto& [rank, winner] : ranked) {
+    if (answers.size() == count) break;
+    std::optional<Config> config = op.adapt(winner->record.config, problem, gpu);
+    if (!config || std::ranges::count(answers, *config, &Answer::config) != 0) continue;
+    answers.push_back(
+        {rank.origin, std::move(*config), winner->stale, winner->record, winner->is_shipped});
+  }
+  return answers;
+}
+
+}  // namespace tilewright

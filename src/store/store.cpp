@@ -1,0 +1,217 @@
+#include "store/store.h"
+
+#include <algorithm>
+#include <map>
+#include <system_error>
+#include <utility>
+
+#include "core/paths.h"
+#include "store/database.h"
+#include "store/schema.h"
+#include "store/staleness.h"
+#include "store/tables.h"
+
+namespace tilewright {
+namespace {
+
+// EXTRA also syncs the journal's removal, which is the commit. The cache holds an import's whole
+// batch: spilling it would lock readers out early. It grows only as it is used.
+constexpr const char* kSettings = "PRAGMA synchronous = EXTRA; PRAGMA cache_size = -32768";
+
+constexpr std::string_view kIsSubject = "(problem, gpu, arch, sm_count) = (?, ?, ?, ?)";
+
+std::string select_winners(std::string_view which_subjects) {
+  return fmt::format(R"(
+    SELECT json FROM subjects JOIN records ON position = (
+      SELECT position FROM visible_records WHERE subject = subjects.id AND won_us IS NOT NULL
+      ORDER BY won_us DESC, id LIMIT 1)
+    WHERE {} ORDER BY problem, gpu, arch, sm_count)",
+                     which_subjects);
+}
+
+template <class... Values>
+std::vector<Record> select_records(const Database* database, const std::string& query,
+                                   const Values&... values) {
+  if (database == nullptr) return {};
+  std::vector<std::string> rows;
+  Statement statement(*database, query);
+  for (statement.with(values...); statement.next();) rows.push_back(statement.text(0));
+
+  std::vector<Record> records;
+  records.reserve(rows.size());
+  try {
+    for (const std::string& row : rows) records.push_back(parse_row(row));
+  } catch (const Error& error) {
+    throw Error(ErrorKind::storage, "'{}' holds a record that cannot be read: {}",
+                database->path().string(), error.what());
+  }
+  return records;
+}
+
+// Goes through the row's text, so that nothing is stored that could not be read back.
+std::vector<Entry> entries_of(const std::vector<Record>& records) {
+  std::vector<Entry> entries;
+  entries.reserve(records.size());
+  for (const Record& record : records) entries.emplace_back(read_row(format_row(record)));
+  return entries;
+}
+
+void check_final(const std::vector<Record>& records, std::size_t winner) {
+  if (winner >= records.size() || !records[winner].can_win()) {
+    throw Error(ErrorKind::usage, "a final's winner must be a correct, device-timed config");
+  }
+  for (const Record& record : records) {
+    if (record.workload.problem != records[winner].workload.problem ||
+        !record.gpu.is_same_kind(records[winner].gpu)) {
+      throw Error(ErrorKind::usage, "a final's records must be of one problem on one GPU");
+    }
+  }
+}
+
+std::optional<BaselineTime> fastest_baseline(const std::vector<Record>& records) {
+  std::optional<BaselineTime> fastest;
+  for (const Record& record : records) {
+    if (!record.is_baseline() || record.status != Status::ok || record.timing != Timing::device) {
+      continue;
+    }
+    const double time = record.median_ms();
+    if (!fastest || time < fastest->median_ms) fastest = {record.baseline, time};
+  }
+  return fastest;
+}
+
+std::int64_t microseconds_now() {
+  const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::microseconds>(since_1970).count();
+}
+
+}  // namespace
+
+std::filesystem::path default_store_path() {
+  return environment("TILEWRIGHT_DB").value_or(cache_folder() / "tuning.db");
+}
+
+Store::Store(const std::filesystem::path& path, Access access, std::chrono::milliseconds lock_wait)
+    : path_(path), access_(access), lock_wait_(lock_wait) {
+  std::error_code error;
+  if (std::filesystem::is_directory(path, error)) {
+    throw Error(ErrorKind::storage, "'{}' is a folder, not a database", path.string());
+  }
+  if (access == Access::read) {
+    reader();
+    return;
+  }
+  if (path.has_parent_path()) {
+    std::filesystem::create_directories(path.parent_path(), error);
+    if (error) {
+      throw Error(ErrorKind::storage, "cannot create the folder of '{}': {}", path.string(),
+                  error.message());
+    }
+  }
+  open();
+}
+
+Store::Store(Store&&) noexcept = default;
+Store& Store::operator=(Store&&) noexcept = default;
+Store::~Store() = default;
+
+void Store::open() const {
+  const bool may_create = access_ == Access::write;
+  auto database = std::make_unique<Database>(
+      path_, may_create ? Database::IfAbsent::create : Database::IfAbsent::fail, lock_wait_);
+  // SQLite takes a file of one byte for an empty one, and would write over it.
+  if (std::error_code ignored; std::filesystem::file_size(path_, ignored) == 1) {
+    throw Error(ErrorKind::storage, "'{}' is not a database", path_.string());
+  }
+  if (schema_version(*database) == 0 && !may_create) return;
+  database->execute(kSettings);
+  migrate(*database);
+  database_ = std::move(database);
+}
+
+const Database* Store::reader() const {
+  if (std::error_code ignored; !database_ && std::filesystem::exists(path_, ignored)) open();
+  return database_.get();
+}
+
+const Database& Store::writer() {
+  if (access_ != Access::write) {
+    throw Error(ErrorKind::storage, "'{}' was opened only for reading", path_.string());
+  }
+  return *database_;
+}
+
+void Store::add(const Record& record) { add(std::vector{record}); }
+
+void Store::add(const std::vector<Record>& records) {
+  const std::vector<Entry> entries = entries_of(records);
+  Transaction transaction(writer());
+  insert(writer(), entries, kNoImport);
+  transaction.commit();
+}
+
+Record Store::add_final(std::vector<Record> records, std::size_t winner) {
+  check_final(records, winner);
+  Final final{new_run_id(), microseconds_now(), fastest_baseline(records)};
+
+  Transaction transaction(writer());
+  // The present winner may come from a machine whose clock is ahead.
+  if (const auto present = this->winner(records[winner].workload.problem, records[winner].gpu)) {
+    final.finished_us = std::max(final.finished_us, present->final->finished_us + 1);
+  }
+  for (Record& record : records) {
+    record.final = final;
+    record.won = &record == &records[winner];
+  }
+  const std::vector<Entry> entries = entries_of(records);
+  insert(writer(), entries, kNoImport);
+  transaction.commit();
+  return parse_row(entries[winner].json);
+}
+
+std::vector<Record> Store::records(const Problem& problem, const Gpu& gpu) const {
+  return select_records(reader(),
+                        fmt::format("SELECT json FROM subjects JOIN visible_records ON subject = "
+                                    "subjects.id WHERE {} AND NOT is_foreign ORDER BY ts, position",
+                                    kIsSubject),
+                        problem.key(), gpu.name, gpu.arch, gpu.sm_count);
+}
+
+std::vector<Record> Store::fresh_records(const Workload& workload, const Gpu& gpu,
+                                         const Toolchain& toolchain) const {
+  std::vector<Record> fresh;
+  std::map<std::string, std::size_t> place_of_config;
+  for (Record& record : records(workload.problem, gpu)) {
+    if (record.is_baseline() || record.timing != Timing::device ||
+        record.workload.conditions != workload.conditions || staleness(record, toolchain).any()) {
+      continue;
+    }
+    const auto [place, is_new] = place_of_config.emplace(record.config.key(), fresh.size());
+    (is_new ? fresh.emplace_back() : fresh[place->second]) = std::move(record);
+  }
+  return fresh;
+}
+
+std::optional<Record> Store::winner(const Problem& problem, const Gpu& gpu) const {
+  std::vector<Record> found = select_records(reader(), select_winners(kIsSubject), problem.key(),
+                                             gpu.name, gpu.arch, gpu.sm_count);
+  if (found.empty()) return std::nullopt;
+  return std::move(found.front());
+}
+
+std::vector<Record> Store::family_winners(const Problem& problem) const {
+  return select_records(reader(), select_winners("family = ?"), family_key(problem));
+}
+
+std::vector<Gpu> Store::gpus() const {
+  std::vector<Gpu> gpus;
+  if (reader() == nullptr) return gpus;
+  Statement found(*reader(), R"(
+    SELECT gpu, arch, sm_count, max(shared_bytes) FROM subjects
+    WHERE family != '' AND EXISTS (SELECT 1 FROM visible_records WHERE subject = subjects.id)
+    GROUP BY gpu, arch, sm_count ORDER BY gpu, arch, sm_count DESC)");
+  while (found.next()) gpus.push_back(read_gpu(found, 0));
+  return gpus;
+}
+
+}  // namespace tilewright

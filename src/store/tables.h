@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "formats/row.h"
+#include "store/database.h"
+
+// What the parts of Store share of the tables in tuning_db/migrations.
+namespace tilewright {
+
+// Stands for the import of a record that was added directly, and so is visible at once.
+inline constexpr std::int64_t kNoImport = 0;
+
+// A row with the columns that index it, worked out before any lock is taken.
+struct Entry {
+  explicit Entry(Row row);
+
+  std::string json;
+  std::string id;
+  std::string timestamp;
+  std::string problem;
+  Gpu gpu;
+  Timing timing;
+  bool is_foreign;
+  std::string family;
+  std::optional<std::string> kernel;
+  std::optional<std::int64_t> won_us;
+};
+
+std::string family_key(const Problem& problem);
+
+// From the columns gpu, arch, sm_count and shared_bytes.
+Gpu read_gpu(const Statement& row, int first_column);
+
+// Needs a transaction. Returns how many entries were new.
+std::int64_t insert(const Database& database, std::span<const Entry> entries, std::int64_t import);
+
+// After records were deleted.
+void drop_empty_subjects(const Database& database);
+
+// Lets one import or pruning run at a time. It is a write lock on an empty file beside the store,
+// so it works wherever the store's own locks do, and ends with its process.
+class BulkLock {
+ public:
+  BulkLock(const std::filesystem::path& store, std::chrono::milliseconds wait);
+
+ private:
+  Database file_;
+};
+
+}  // namespace tilewright
