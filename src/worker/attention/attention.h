@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "ops/attention/attention.h"
+#include "worker/harness.h"
+
+namespace tilewright::worker {
+
+inline constexpr Tolerance kAttentionTolerance{.rtol = 0.02, .atol = 0.02};
+inline constexpr Tolerance kLseTolerance{.rtol = 1e-3, .atol = 2e-3};
+
+// Every input slot and scalar that the problem needs. Packed batches mix prefill and decode; pages
+// are shuffled; key slots that are not in use hold NaN.
+Tensors attention_inputs(const Problem& problem, const InputOptions& options = {});
+
+struct ReferenceOptions {
+  bool fp64 = false;
+  std::int64_t max_scores = 0;  // held at once; 0 fits them to the free memory
+};
+
+// kOut and, if the problem asks for it, kLse, in fp32 or fp64 and not rounded. Flags come from the
+// problem; sizes, lengths and scalars come from the tensors.
+Tensors attention_reference(const Problem& problem, const Tensors& inputs,
+                            ReferenceOptions options = {});
+
+// Which of the `keys` keys each query sees under `causal` and `window`: boolean [positions, keys].
+// `positions` are the queries' key positions.
+at::Tensor visible_keys(const attention::Shape& shape, const at::Tensor& positions,
+                        std::int64_t keys);
+
+std::vector<Baseline> attention_baselines(const Problem& problem);
+
+const Harness& attention_harness();
+
+}  // namespace tilewright::worker

@@ -1,0 +1,212 @@
+#include <ATen/Context.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/randperm.h>
+#include <ATen/ops/tensor.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <numeric>
+
+#include "core/error.h"
+#include "worker/attention/attention.h"
+
+namespace tilewright::worker {
+namespace {
+
+using attention::Shape;
+using Lengths = std::vector<int>;
+
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+constexpr double kCap = 30;
+
+int sum(const Lengths& lengths) { return std::accumulate(lengths.begin(), lengths.end(), 0); }
+
+// Whole prefills first, then one that takes what is left, then single tokens.
+Lengths packed_queries(const Shape& shape) {
+  Lengths queries(shape.batch, 0);
+  std::fill_n(queries.begin(), std::min(shape.batch, shape.total_tokens), 1);
+  int left = shape.total_tokens - sum(queries);
+  for (int& length : queries) {
+    const int more = std::min(left, shape.seq_len - length);
+    length += more;
+    left -= more;
+  }
+  return queries;
+}
+
+// A key for each query if there are enough. Of the rest, the first sequence takes all that it can,
+// and the others share evenly.
+Lengths packed_keys(const Shape& shape, Lengths keys) {
+  for (int& length : keys) length = std::min(length, shape.kv_len);
+  if (sum(keys) > shape.total_kv_tokens) std::ranges::fill(keys, 0);
+  int left = shape.total_kv_tokens - sum(keys);
+  const auto grow = [&](int& length, int most) {
+    const int more = std::min({most, left, shape.kv_len - length});
+    length += more;
+    left -= more;
+  };
+  grow(keys.front(), shape.kv_len);
+  while (left > 0 && std::ranges::min(keys) < shape.kv_len) {
+    const int share = std::max(1, left / shape.batch);
+    for (int& length : keys) grow(length, share);
+  }
+  return keys;
+}
+
+// How many of its `slots` a sequence uses.
+int used_keys(int slots, int sequence, bool nearly_full) {
+  if (nearly_full) return slots - std::min(slots / 64, 3 + sequence * 7 % 16);
+  constexpr std::array<std::int64_t, 6> kPercents{83, 100, 37, 1, 62, 0};
+  return static_cast<int>((slots * kPercents.at(sequence % kPercents.size()) + 99) / 100);
+}
+
+at::Tensor to_tensor(const Lengths& values, at::Device device) {
+  return at::tensor(values, at::kInt).to(device);
+}
+
+at::Tensor offsets(const Lengths& lengths, at::Device device) {
+  Lengths starts(lengths.size() + 1, 0);
+  std::partial_sum(lengths.begin(), lengths.end(), starts.begin() + 1);
+  return to_tensor(starts, device);
+}
+
+// `slot` is kQ, kK or kV. Keys are [batch, kv_len, kv_heads, head_dim] at this point.
+at::Tensor draw(attention::Slot slot, at::IntArrayRef sizes, const Shape& shape,
+                const InputOptions& options) {
+  at::Tensor values = at::randn(sizes, at::device(options.device));
+  const at::Tensor first_channel = values.select(-1, 0);
+  const bool is_q = slot == attention::kQ;
+  const bool is_k = slot == attention::kK;
+  const int middle = shape.kv_len / 2;
+  switch (options.kind) {
+    case InputKind::published:
+      values.mul_(at::randint(1, 5, sizes, values.options().dtype(at::kChar)));
+      break;
+    case InputKind::normal:
+      break;
+    case InputKind::sharp:
+      if (is_q || is_k) values.mul_(8);
+      break;
+    case InputKind::big_v:
+      values.mul_(is_q || is_k ? 4 : 1e15);
+      break;
+    case InputKind::sink:
+      if (is_q) first_channel.fill_(16);
+      if (is_k) first_channel.slice(1, 0, 1).fill_(8);
+      break;
+    case InputKind::spike:
+      if (is_q) first_channel.fill_(16);
+      if (is_k) first_channel.slice(1, middle, middle + 8).fill_(96);
+      break;
+    case InputKind::negative:
+      if (is_q || is_k) first_channel.fill_(is_q ? 16 : -32);
+      break;
+  }
+  return values.to(scalar_type(shape.dtype));
+}
+
+// Padding at either end in turn, and unless nearly full, holes too.
+at::Tensor key_mask(const Shape& shape, const InputOptions& options) {
+  at::Tensor mask = at::ones({shape.batch, shape.kv_len}, at::kBool);
+  for (int sequence = 0; sequence < shape.batch; ++sequence) {
+    const int padding = shape.kv_len - used_keys(shape.kv_len, sequence, options.nearly_full);
+    mask[sequence].narrow(0, sequence % 4 < 2 ? 0 : shape.kv_len - padding, padding).fill_(false);
+    if (!options.nearly_full) mask[sequence].slice(0, 5 + sequence, shape.kv_len, 37).fill_(false);
+  }
+  return mask.to(options.device);
+}
+
+at::Tensor to_pages(const at::Tensor& dense, const at::Tensor& block_table, const Shape& shape) {
+  const std::int64_t slots = block_table.size(1) * shape.page_size;
+  at::Tensor padded =
+      at::full({shape.batch, slots, shape.kv_heads, shape.head_dim}, kNaN, dense.options());
+  padded.narrow(1, 0, shape.kv_len).copy_(dense);
+  const at::Tensor in_order = padded.view({-1, shape.page_size, shape.kv_heads, shape.head_dim});
+  return in_order.index_select(0, block_table.flatten().argsort());
+}
+
+at::Tensor to_packed(const at::Tensor& dense, const Lengths& lengths) {
+  std::vector<at::Tensor> sequences;
+  for (const int length : lengths) {
+    sequences.push_back(dense[std::ssize(sequences)].narrow(0, 0, length));
+  }
+  return at::cat(sequences);
+}
+
+void fuse(Tensors& inputs, const Shape& shape) {
+  using attention::kK, attention::kQ, attention::kV;
+  const bool same_tokens =
+      shape.packed ? shape.total_tokens == shape.total_kv_tokens : shape.seq_len == shape.kv_len;
+  if (shape.page_size != 0 || !same_tokens) {
+    throw Error(ErrorKind::usage, "a fused QKV buffer needs as many keys as queries, and no pages");
+  }
+  const auto views = at::cat({inputs[kQ], inputs[kK], inputs[kV]}, -2)
+                         .split_with_sizes({shape.heads, shape.kv_heads, shape.kv_heads}, -2);
+  std::ranges::copy(views, inputs.slots.begin() + kQ);
+}
+
+}  // namespace
+
+Tensors attention_inputs(const Problem& problem, const InputOptions& options) {
+  using namespace attention;  // NOLINT(google-build-using-namespace): for the slots
+  const Shape shape(problem);
+  const at::Device device = options.device;
+  const bool paged = shape.page_size != 0;
+  at::manual_seed(options.seed);
+
+  Tensors inputs;
+  Lengths key_slots(shape.batch, shape.kv_len);
+  if (shape.packed) {
+    const Lengths queries = packed_queries(shape);
+    inputs[kQ] = draw(kQ, {shape.total_tokens, shape.heads, shape.head_dim}, shape, options);
+    inputs[kCuSeqlensQ] = offsets(queries, device);
+    inputs.scalars[kMaxSeqLen] = shape.seq_len;
+    if (!paged) {
+      key_slots = packed_keys(shape, queries);
+      inputs[kCuSeqlensK] = offsets(key_slots, device);
+      inputs.scalars[kMaxKvLen] = shape.kv_len;
+    }
+  } else {
+    inputs[kQ] =
+        draw(kQ, {shape.batch, shape.seq_len, shape.heads, shape.head_dim}, shape, options);
+  }
+  if (shape.kv_lens) {
+    Lengths used;
+    for (const int slots : key_slots) {
+      used.push_back(used_keys(slots, static_cast<int>(used.size()), options.nearly_full));
+    }
+    inputs[kKvLens] = to_tensor(used, device);
+  }
+  if (paged) {
+    const std::int64_t pages = (shape.kv_len - 1) / shape.page_size + 1;
+    inputs[kBlockTable] =
+        at::randperm(shape.batch * pages, at::kInt).view({shape.batch, pages}).to(device);
+  }
+  for (const Slot slot : {kK, kV}) {
+    at::Tensor& values = inputs[slot];
+    values =
+        draw(slot, {shape.batch, shape.kv_len, shape.kv_heads, shape.head_dim}, shape, options);
+    if (shape.kv_lens) {
+      const at::Tensor unused =
+          at::arange(shape.kv_len, at::device(device)).ge(inputs[kKvLens].unsqueeze(1));
+      values.masked_fill_(unused.view({shape.batch, shape.kv_len, 1, 1}), kNaN);
+    }
+    if (paged) {
+      values = to_pages(values, inputs[kBlockTable], shape);
+    } else if (shape.packed) {
+      values = to_packed(values, key_slots);
+    }
+  }
+  if (shape.key_mask) inputs[kKeyMask] = key_mask(shape, options);
+  if (shape.softcap) inputs.scalars[kSoftcap] = kCap;
+  if (options.fused_qkv) fuse(inputs, shape);
+  return inputs;
+}
+
+}  // namespace tilewright::worker

@@ -1,0 +1,65 @@
+// tilewright-worker DEVICE: checks and times what the tuner sends it. See core/messages.h.
+
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+#include "core/messages.h"
+#include "cuda/compiler.h"
+#include "cuda/driver.h"
+#include "ops/registry.h"
+#include "worker/gpu.h"
+#include "worker/session.h"
+
+namespace tilewright::worker {
+namespace {
+
+// With no destructors: after a fault, CUDA's own can hang or abort.
+[[noreturn]] void leave(const Channel& channel, const Refusal& refusal) {
+  channel.send(encode(refusal));
+  std::_Exit(EXIT_FAILURE);
+}
+
+void answer_requests(const Channel& channel, Session& session) {
+  while (const std::optional<std::string> bytes = channel.receive()) {
+    try {
+      channel.send(encode(session.serve(std::get<Request>(decode(*bytes)))));
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::device) leave(channel, {error.kind(), error.what()});
+      channel.send(encode(Refusal{error.kind(), error.what()}));
+    }
+  }
+}
+
+[[noreturn]] void run(const Channel& channel, const std::string& ordinal_text) {
+  try {
+    const int ordinal = std::stoi(ordinal_text);
+    const Gpu gpu = cuda::describe_device(ordinal);
+    // cuDNN compiles its attention with NVRTC, which finds its builtins only once they are loaded.
+    cuda::nvrtc_version();
+    Session session(
+        use_gpu(ordinal),
+        [&](const Problem& problem, const Contender& contender) {
+          return find_op(problem.op).load(problem, contender.config, gpu, contender.cubin);
+        },
+        [&](Turn turn) { channel.send(encode(turn)); });
+    channel.send(encode(Ready{}));
+    answer_requests(channel, session);
+    std::_Exit(EXIT_SUCCESS);
+  } catch (const std::exception& error) {
+    const std::string message = error.what();
+    leave(channel, {ErrorKind::device, message.substr(0, message.find('\n'))});
+  }
+}
+
+}  // namespace
+}  // namespace tilewright::worker
+
+int main(int argc, char** argv) {
+  try {
+    tilewright::worker::run(tilewright::Channel::to_parent(), argc == 2 ? argv[1] : "0");
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tilewright-worker: %s\n", error.what());
+    return 2;
+  }
+}

@@ -1,0 +1,133 @@
+#include "worker/rotary/rotary.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/randperm.h>
+#include <ATen/ops/stack.h>
+
+namespace tilewright::worker {
+namespace {
+
+using namespace rotary;  // NOLINT(google-build-using-namespace): for the slots
+
+Slot q_result(const Shape& shape) { return shape.in_place ? kQ : kQOut; }
+Slot k_result(const Shape& shape) { return shape.in_place ? kK : kKOut; }
+
+// Works in the tables' dtype.
+at::Tensor rotate(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin,
+                  bool interleaved) {
+  const std::int64_t pairs = cos.size(-1);
+  const at::Tensor wide = x.to(cos.scalar_type());
+  const at::Tensor a = interleaved ? wide.slice(-1, 0, 2 * pairs, 2) : wide.slice(-1, 0, pairs);
+  const at::Tensor b =
+      interleaved ? wide.slice(-1, 1, 2 * pairs, 2) : wide.slice(-1, pairs, 2 * pairs);
+  std::vector<at::Tensor> parts{a.mul(cos).sub(b.mul(sin)), a.mul(sin).add(b.mul(cos))};
+  if (interleaved) parts = {at::stack(parts, -1).flatten(-2)};
+  if (2 * pairs < x.size(-1)) parts.push_back(wide.slice(-1, 2 * pairs));
+  return parts.size() == 1 ? parts.front() : at::cat(parts, -1);
+}
+
+Tensors eager(const Shape& shape, const Tensors& inputs, bool fp64) {
+  const at::Tensor& q = inputs[kQ];
+  const auto rows_of = [&](const at::Tensor& table) {
+    const at::Tensor rows = shape.position_ids
+                                ? table.index_select(0, inputs[kPositionIds].flatten())
+                                      .unflatten(0, inputs[kPositionIds].sizes())
+                                : table.narrow(0, 0, q.size(1));
+    return fp64 ? rows.to(at::kDouble) : rows;
+  };
+  const at::Tensor cos = rows_of(inputs[kCos]);
+  const at::Tensor sin = rows_of(inputs[kSin]);
+  const at::ScalarType result = fp64 ? at::kDouble : q.scalar_type();
+  Tensors outputs;
+  outputs[q_result(shape)] = rotate(q, cos, sin, shape.interleaved).to(result);
+  if (inputs[kK].defined()) {
+    outputs[k_result(shape)] = rotate(inputs[kK], cos, sin, shape.interleaved).to(result);
+  }
+  return outputs;
+}
+
+// One copy of a joint buffer: the least time in which q and k can be read and written.
+Call bind_copy(const Tensors& inputs) {
+  std::vector<at::Tensor> parts{inputs[kQ].flatten()};
+  if (inputs[kK].defined()) parts.push_back(inputs[kK].flatten());
+  return [joint = at::cat(parts)] {
+    Tensors outputs;
+    outputs[kQOut] = joint.clone();
+    return outputs;
+  };
+}
+
+class RotaryHarness final : public Harness {
+ public:
+  [[nodiscard]] Tensors inputs(const Problem& problem, const InputOptions& options) const override {
+    return rotary_inputs(problem, options);
+  }
+
+  [[nodiscard]] std::vector<std::size_t> streamed_slots() const override { return {kQ, kK}; }
+
+  [[nodiscard]] std::string_view reference_name() const override { return "rotary_torch"; }
+
+  [[nodiscard]] Tensors reference(const Problem& problem, const Tensors& inputs,
+                                  bool fp64) const override {
+    return rotary_reference(problem, inputs, fp64);
+  }
+
+  [[nodiscard]] std::vector<Output> outputs(const Problem& problem) const override {
+    const Shape shape(problem);
+    std::vector<Output> outputs{{q_result(shape), "q", {}}};
+    if (shape.kv_heads != 0) outputs.push_back({k_result(shape), "k", {}});
+    return outputs;
+  }
+
+  [[nodiscard]] std::vector<Baseline> baselines(const Problem& problem) const override {
+    const auto bind_eager = [shape = Shape(problem)](const Tensors& inputs) -> Call {
+      return [=] { return eager(shape, inputs, false); };
+    };
+    return {{"copy", bind_copy, true}, {"eager", bind_eager}};
+  }
+};
+
+}  // namespace
+
+Tensors rotary_inputs(const Problem& problem, const InputOptions& options) {
+  const Shape shape(problem);
+  at::manual_seed(options.seed);
+  const auto normal = [&](at::IntArrayRef sizes, DType dtype) {
+    return at::randn(sizes, at::dtype(scalar_type(dtype)).device(options.device));
+  };
+  Tensors inputs;
+  const auto with_heads = [&](std::int64_t count) {
+    return normal({shape.batch, shape.seq_len, count, shape.head_dim}, shape.dtype);
+  };
+  if (options.fused_qkv) {
+    const at::Tensor qkv = with_heads(shape.heads + std::int64_t{2} * shape.kv_heads);
+    inputs[kQ] = qkv.narrow(2, 0, shape.heads);
+    if (shape.kv_heads != 0) inputs[kK] = qkv.narrow(2, shape.heads, shape.kv_heads);
+  } else {
+    inputs[kQ] = with_heads(shape.heads);
+    if (shape.kv_heads != 0) inputs[kK] = with_heads(shape.kv_heads);
+  }
+
+  const std::int64_t positions = std::int64_t{shape.seq_len} + (shape.position_ids ? 100 : 0);
+  inputs[kCos] = normal({positions, 1, shape.rotary_dim}, shape.table_dtype);
+  inputs[kSin] = normal({positions, 1, shape.rotary_dim}, shape.table_dtype);
+  if (shape.position_ids) {
+    std::vector<at::Tensor> samples(shape.batch);
+    for (at::Tensor& ids : samples) ids = at::randperm(positions).narrow(0, 0, shape.seq_len);
+    inputs[kPositionIds] = at::stack(samples).to(options.device);
+  }
+  return inputs;
+}
+
+Tensors rotary_reference(const Problem& problem, const Tensors& inputs, bool fp64) {
+  return eager(Shape(problem), inputs, fp64);
+}
+
+const Harness& rotary_harness() {
+  static const RotaryHarness harness;
+  return harness;
+}
+
+}  // namespace tilewright::worker

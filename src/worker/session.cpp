@@ -1,0 +1,253 @@
+#include "worker/session.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <random>
+#include <utility>
+
+#include "ops/registry.h"
+#include "worker/fixture.h"
+#include "worker/gpu.h"
+#include "worker/timing.h"
+
+namespace tilewright::worker {
+namespace {
+
+using CopyCall = std::function<void(std::size_t copy)>;
+
+std::string first_line(std::string_view text) {
+  return std::string(text.substr(0, text.find('\n')));
+}
+
+// Sorts the exception in flight, asking the device whether it has survived.
+Error current_error(c10::Device device) {
+  ErrorKind kind = ErrorKind::unsupported;
+  std::string message;
+  try {
+    throw;
+  } catch (const CaptureFailed& error) {
+    return {ErrorKind::device, "{}", first_line(error.what())};
+  } catch (const c10::OutOfMemoryError&) {
+    return {ErrorKind::out_of_memory,
+            "its inputs, outputs and reference do not fit the GPU's free memory"};
+  } catch (const c10::Error& error) {
+    message = error.what_without_backtrace();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::device) kind = error.kind();
+    message = error.what();
+  } catch (const std::exception& error) {
+    message = error.what();
+  }
+  return {is_usable(device) ? kind : ErrorKind::device, "{}", first_line(message)};
+}
+
+at::Tensor scratch_for(const Plan& plan, const Tensors& tensors) {
+  return poisoned_bytes(plan.scratch_bytes(tensors.arguments()), tensors.device());
+}
+
+CopyCall launch_on_copies(const Plan& plan, const std::vector<Tensors>& copies) {
+  return [&plan, &copies, scratch = scratch_for(plan, copies.front())](std::size_t copy) {
+    plan.launch(copies[copy].arguments(), scratch.data_ptr(), current_stream(scratch.device()));
+  };
+}
+
+// It allocates its outputs and scratch, as a baseline does within its host time.
+CopyCall allocate_and_launch(const Plan& plan, const Problem& problem, const Tensors& tensors) {
+  std::vector<std::size_t> outputs;
+  for (const Buffer& buffer : find_op(problem.op).buffers(problem)) {
+    if (buffer.is_output) outputs.push_back(buffer.slot);
+  }
+  const std::vector<std::size_t> streamed = find_harness(problem.op).streamed_slots();
+  std::erase_if(outputs, [&](std::size_t slot) { return std::ranges::count(streamed, slot) != 0; });
+  return [&plan, &tensors, outputs](std::size_t /*copy*/) {
+    Tensors call = tensors;
+    for (const std::size_t slot : outputs) {
+      call[slot] = at::empty(call[slot].sizes(), call[slot].options());
+    }
+    const Arguments arguments = call.arguments();
+    const auto bytes = static_cast<std::int64_t>(plan.scratch_bytes(arguments));
+    const at::Tensor scratch = at::empty({bytes}, at::dtype(at::kByte).device(call.device()));
+    plan.launch(arguments, scratch.data_ptr(), current_stream(call.device()));
+  };
+}
+
+// Each copy holds on to its last outputs, so that those rotate through memory as the inputs do.
+CopyCall call_on_copies(const Baseline& baseline, std::span<const Tensors> copies) {
+  std::vector<Call> calls;
+  for (const Tensors& copy : copies) calls.push_back(baseline.bind(copy));
+  return [calls, held = std::vector<Tensors>(calls.size())](std::size_t copy) mutable {
+    held[copy] = calls[copy]();
+  };
+}
+
+}  // namespace
+
+// The order of the members frees a graph before what it calls.
+struct Session::Entrant {
+  int index = 0;
+  const Baseline* baseline = nullptr;
+  std::unique_ptr<Plan> plan;
+  CopyCall call;
+  Sampler sampler;
+  Outcome outcome;
+
+  // A peer that misses the tolerance still has a time worth knowing.
+  [[nodiscard]] bool deserves_timing() const {
+    return outcome.status == Status::ok || (baseline != nullptr && outcome.status == Status::wrong);
+  }
+};
+
+Session::Session(c10::Device device, Loader load, Announcer announce)
+    : device_(device), load_(std::move(load)), announce_(std::move(announce)) {}
+
+Session::~Session() = default;
+
+Reply Session::serve(const Request& request) {
+  try {
+    return race(request);
+  } catch (const Error&) {
+    fixture_.reset();
+    throw;
+  } catch (const std::exception&) {
+    fixture_.reset();
+    throw current_error(device_);
+  }
+}
+
+Reply Session::race(const Request& request) {
+  const Problem& problem = request.workload.problem;
+  const Method& method = request.method;
+  const std::vector<Baseline> baselines = find_harness(problem.op).baselines(problem);
+
+  std::vector<Entrant> entrants(request.contenders.size());
+  for (std::size_t i = 0; i < entrants.size(); ++i) {
+    Entrant& entrant = entrants[i];
+    const Contender& contender = request.contenders[i];
+    entrant.index = static_cast<int>(i);
+    if (contender.baseline.empty()) {
+      if (!attempt(entrant, [&] { entrant.plan = load_(problem, contender); })) continue;
+    } else {
+      const auto found = std::ranges::find(baselines, contender.baseline, &Baseline::name);
+      if (found == baselines.end()) {
+        throw Error(ErrorKind::usage, "{} has no baseline '{}'", problem.key(), contender.baseline);
+      }
+      entrant.baseline = &*found;
+    }
+    check(entrant, request.workload);
+    if (entrant.plan && method.checks_error_bound) check_error_bound(entrant, problem);
+  }
+
+  std::vector<Entrant*> field;
+  for (Entrant& entrant : entrants) {
+    if (method.rounds == 0 || !entrant.deserves_timing()) continue;
+    prepare_timing(entrant, request);
+    field.push_back(&entrant);
+  }
+  std::mt19937 random(std::random_device{}());
+  for (int round = 0; round < method.rounds; ++round) {
+    std::ranges::shuffle(field, random);
+    for (Entrant* entrant : field) {
+      std::vector<double>& samples = entrant->outcome.samples_ms;
+      const bool has_lost =
+          method.give_up_ms > 0 && !samples.empty() && samples.back() > method.give_up_ms;
+      if (has_lost || !entrant->deserves_timing()) continue;
+      attempt(*entrant, [&] { samples.push_back(entrant->sampler.take()); });
+    }
+  }
+
+  Reply reply{.environment = torch_environment(), .peak_bytes = peak_bytes(device_)};
+  for (Entrant& entrant : entrants) reply.outcomes.push_back(std::move(entrant.outcome));
+  for (const Baseline& each : baselines) reply.baselines.push_back({each.name, each.is_floor});
+  return reply;
+}
+
+Fixture& Session::fixture_for(const Workload& workload) {
+  if (!fixture_ || fixture_->workload() != workload) {
+    fixture_.reset();
+    release_memory(device_);
+    fixture_ = std::make_unique<Fixture>(workload, device_);
+  }
+  return *fixture_;
+}
+
+void Session::check(Entrant& entrant, const Workload& workload) {
+  if (entrant.baseline != nullptr && entrant.baseline->is_floor) return;
+  const Fixture& fixture = fixture_for(workload);
+  Tensors outputs = entrant.plan ? with_outputs(workload.problem, fixture.inputs()) : Tensors{};
+  const bool ran = attempt(entrant, [&] {
+    if (entrant.plan) {
+      launch(*entrant.plan, outputs);
+    } else {
+      outputs = entrant.baseline->bind(fixture.inputs())();
+    }
+  });
+  if (!ran) return;
+  entrant.outcome = fixture.judge(outputs);
+  // A wrong kernel may have written anywhere, and the next one must not take the blame.
+  if (entrant.plan && entrant.outcome.status == Status::wrong) {
+    fixture_.reset();
+    error_bound_.reset();
+  }
+}
+
+void Session::check_error_bound(Entrant& entrant, const Problem& problem) {
+  const std::optional<ErrorBound> bound = find_harness(problem.op).error_bound(problem);
+  if (!bound || entrant.outcome.status != Status::ok) return;
+  if (!error_bound_ || error_bound_->problem() != bound->problem) {
+    error_bound_.reset();
+    error_bound_ = std::make_unique<ErrorBoundFixture>(*bound, device_);
+  }
+  for (const ErrorBoundFixture::Case& tried : error_bound_->cases()) {
+    const Tensors outputs = with_outputs(bound->problem, tried.inputs);
+    if (!attempt(entrant, [&] { launch(*entrant.plan, outputs); })) return;
+    entrant.outcome.message = error_bound_->objection(tried, outputs);
+    if (!entrant.outcome.message.empty()) {
+      entrant.outcome.status = Status::wrong;
+      return;
+    }
+  }
+}
+
+void Session::prepare_timing(Entrant& entrant, const Request& request) {
+  const std::vector<Tensors>& copies = fixture_for(request.workload).copies();
+  const bool on_host = request.method.timing == Timing::host;
+  attempt(entrant, [&] {
+    if (entrant.baseline != nullptr) {
+      entrant.call =
+          call_on_copies(*entrant.baseline, {copies.data(), on_host ? 1 : copies.size()});
+    } else if (on_host) {
+      entrant.call = allocate_and_launch(*entrant.plan, request.workload.problem, copies.front());
+    } else {
+      entrant.call = launch_on_copies(*entrant.plan, copies);
+    }
+    entrant.sampler = on_host
+                          ? host_sampler(device_, [&call = entrant.call] { call(0); })
+                          : device_sampler(device_, copies.size(), entrant.call, request.method);
+    entrant.outcome.warmup = entrant.sampler.warmup;
+  });
+}
+
+// Runs a contender's own code, as its turn. A fault that ends the process leaves the turn open.
+bool Session::attempt(Entrant& entrant, const std::function<void()>& step) {
+  synchronize(device_);
+  announce_({entrant.index});
+  bool succeeded = true;
+  try {
+    step();
+    synchronize(device_);
+  } catch (const std::exception&) {
+    const Error error = current_error(device_);
+    // Lack of memory says nothing about a config, so it must not become its record.
+    const bool lacks_memory = error.kind() == ErrorKind::out_of_memory;
+    if (error.kind() == ErrorKind::device || (lacks_memory && entrant.baseline == nullptr)) {
+      throw Error(error);
+    }
+    entrant.outcome = {.status = Status::launch_failed, .message = error.what()};
+    succeeded = false;
+  }
+  announce_({Turn::kWorker});
+  return succeeded;
+}
+
+}  // namespace tilewright::worker

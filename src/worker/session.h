@@ -1,0 +1,46 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <functional>
+#include <memory>
+
+#include "core/messages.h"
+#include "ops/op.h"
+
+namespace tilewright::worker {
+
+class ErrorBoundFixture;
+class Fixture;
+
+// Answers requests on one device: it checks each contender, then times them in shuffled rounds.
+class Session {
+ public:
+  using Loader = std::function<std::unique_ptr<Plan>(const Problem&, const Contender&)>;
+  using Announcer = std::function<void(Turn)>;
+
+  Session(c10::Device device, Loader load, Announcer announce);
+  ~Session();
+
+  // A contender's own failure is its outcome. Throws only Error, and after ErrorKind::device the
+  // process cannot use the GPU again.
+  Reply serve(const Request& request);
+
+ private:
+  struct Entrant;
+
+  Reply race(const Request& request);
+  Fixture& fixture_for(const Workload& workload);
+  void check(Entrant& entrant, const Workload& workload);
+  void check_error_bound(Entrant& entrant, const Problem& problem);
+  void prepare_timing(Entrant& entrant, const Request& request);
+  bool attempt(Entrant& entrant, const std::function<void()>& step);
+
+  c10::Device device_;
+  Loader load_;
+  Announcer announce_;
+  std::unique_ptr<Fixture> fixture_;
+  std::unique_ptr<ErrorBoundFixture> error_bound_;
+};
+
+}  // namespace tilewright::worker

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include "core/messages.h"
+
+namespace tilewright::worker {
+
+struct Sampler {
+  std::function<double()> take;  // one sample, in milliseconds a call
+  int warmup = 0;                // untimed calls that went before the first
+};
+
+// How many copies of inputs this large it takes for no call to find its own in the L2.
+std::size_t copies_to_outrun_l2(std::int64_t input_bytes, std::int64_t l2_bytes);
+
+// A whole number of passes over the copies, lasting up to `graph_ms` if one pass fits in that.
+std::size_t calls_in_graph(std::size_t copies, double call_ms, double graph_ms);
+
+// Times replays of a CUDA graph that calls on each copy in turn. What `call` uses must outlive the
+// sampler.
+Sampler device_sampler(c10::Device device, std::size_t copies,
+                       const std::function<void(std::size_t copy)>& call, const Method& method);
+
+// The published records' method: the wall clock around one call and a sync, with warm caches.
+Sampler host_sampler(c10::Device device, std::function<void()> call);
+
+}  // namespace tilewright::worker
