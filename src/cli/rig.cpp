@@ -1,0 +1,77 @@
+#include "cli/rig.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cli/commands.h"
+#include "core/log.h"
+#include "cuda/driver.h"
+#include "runtime/machine.h"
+#include "tuner/compiler_process.h"
+
+namespace tilewright::cli {
+namespace {
+
+tuner::DeviceInfo describe(int ordinal) {
+  const int count = cuda::device_count();
+  if (count == 0) {
+    throw Error(ErrorKind::unavailable,
+                "timing needs an NVIDIA GPU, and none is visible; `tilewright doctor` says why");
+  }
+  if (ordinal >= count) {
+    throw Error(ErrorKind::usage, "there is no device {}; use 0 to {}", ordinal, count - 1);
+  }
+  cuda::nvrtc_version();  // throws without NVRTC, where loaded_toolchain() would leave a blank
+  return {cuda::describe_device(ordinal), loaded_toolchain(), cuda::device_memory_bytes(ordinal)};
+}
+
+}  // namespace
+
+Rig::Rig(int ordinal)
+    : worker_(describe(ordinal), tuner::worker_program(), {std::to_string(ordinal)}),
+      device_(worker_, tuner::nvml_probe(ordinal)),
+      pool_(tuner::CompilerProcess{.program = tuner::sibling_program("tilewright-compiler"),
+                                   .stop = stop_compiles_.get_token()},
+            usable_cores()),
+      trials_(device_, pool_) {
+  tuner::catch_interrupts();
+}
+
+Rig::~Rig() { stop_compiles_.request_stop(); }
+
+std::vector<NamedSuite> read_suites(const std::vector<std::string>& words) {
+  // A problem's words hold keys; and a suite may share its name with an op.
+  const bool is_one_problem =
+      std::ranges::any_of(std::span(words).subspan(1),
+                          [](const std::string& word) { return word.find('=') != word.npos; });
+  if (is_one_problem) return {{words.front(), read_workloads(words)}};
+  std::vector<NamedSuite> suites;
+  suites.reserve(words.size());
+  for (const std::string& word : words) suites.push_back({word, read_workloads({word})});
+  return suites;
+}
+
+std::vector<Workload> workloads_of(const std::vector<NamedSuite>& suites) {
+  std::vector<Workload> workloads;
+  for (const auto& [name, suite] : suites) {
+    workloads.insert(workloads.end(), suite.workloads.begin(), suite.workloads.end());
+  }
+  return workloads;
+}
+
+std::string describe_failure(const Record& record) {
+  return fmt::format("{}: {}: {}", record.is_baseline() ? record.baseline : record.config.key(),
+                     name_of(record.status), record.message.substr(0, record.message.find('\n')));
+}
+
+void warn_of_disturbance(const Record& record) {
+  if (record.samples_ms.empty()) return;
+  std::vector<std::string> warnings = record.warnings;
+  if (record.spread().is_noisy()) warnings.emplace_back("noisy");
+  if (warnings.empty()) return;
+  logger().warn("{}: its times may be off, as the GPU was {}", record.workload.name,
+                fmt::join(warnings, " and "));
+}
+
+}  // namespace tilewright::cli

@@ -1,0 +1,98 @@
+#include "tuner/racing.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/registry.h"
+
+namespace tilewright::tuner {
+namespace {
+
+// Two runs of one kernel differ by this much however steady each of them is.
+constexpr double kLeastGain = 0.005;
+
+bool is_correct_config(const Record& record) {
+  return record.status == Status::ok && !record.is_baseline();
+}
+
+// Roughly the standard error of the median.
+double uncertainty_ms(const Record& record) {
+  return record.spread().iqr / std::sqrt(static_cast<double>(record.samples_ms.size()));
+}
+
+}  // namespace
+
+Rules rules_for(Load load, bool is_exhaustive) {
+  Rules rules{.screening = {.rounds = 3, .graph_ms = 0.5},
+              .give_up_ratio = 1.15,
+              .to_heat = {.places = 8, .margin = 0.08},
+              .heat = {.rounds = 5, .graph_ms = 1, .rest_ms = 3, .checks_error_bound = true},
+              .to_final = {.places = 3, .margin = 0.025},
+              .final = benchmark_method(Timing::device, load)};
+  rules.final.checks_error_bound = true;
+  if (is_exhaustive) {
+    rules.screening = {.rounds = 5, .graph_ms = 2, .rest_ms = 10};
+    rules.give_up_ratio = 0;
+    rules.to_heat.places *= 2;
+    rules.to_final.places *= 2;
+  } else {
+    rules.final.rounds = std::min(rules.final.rounds, 5);
+  }
+  return rules;
+}
+
+Method benchmark_method(Timing timing, Load load) {
+  if (timing == Timing::host) return {.timing = Timing::host, .rounds = 5};
+  if (load == Load::sustained) return {.rounds = 2, .graph_ms = 3, .soak_ms = 600};
+  return {.rounds = 7, .graph_ms = 3, .rest_ms = 30};
+}
+
+std::vector<Record> leaders(std::vector<Record> records, Cut cut) {
+  std::erase_if(records, [](const Record& record) { return record.status != Status::ok; });
+  std::ranges::stable_sort(records, {}, &Record::median_ms);
+  records.resize(std::min(records.size(), cut.places));
+  while (!records.empty() &&
+         records.back().median_ms() > records.front().median_ms() * (1 + cut.margin)) {
+    records.pop_back();
+  }
+  return records;
+}
+
+std::optional<std::size_t> pick_winner(std::span<const Record> final,
+                                       const std::optional<Config>& incumbent) {
+  std::optional<std::size_t> fastest;
+  std::optional<std::size_t> holder;
+  for (std::size_t i = 0; i < final.size(); ++i) {
+    if (!is_correct_config(final[i])) continue;
+    if (!fastest || final[i].median_ms() < final[*fastest].median_ms()) fastest = i;
+    if (final[i].config == incumbent) holder = i;
+  }
+  if (!holder || !fastest) return fastest;
+  const Record& challenger = final[*fastest];
+  const Record& defender = final[*holder];
+  const double noise_ms =
+      std::max(kLeastGain * defender.median_ms(),
+               std::hypot(uncertainty_ms(challenger), uncertainty_ms(defender)));
+  return defender.median_ms() - challenger.median_ms() > noise_ms ? fastest : holder;
+}
+
+double estimated_call_ms(const Problem& problem, const Gpu& gpu) {
+  constexpr double kLaunchMs = 0.002;
+  constexpr double kBytesAnSmAndMs = 1.5e7;
+  const double operations_an_sm_and_ms = gpu.arch == 90 || gpu.arch == 100 ? 4.5e9 : 1.2e9;
+  const Work work = find_op(problem.op).work(problem);
+  return kLaunchMs +
+         std::max(work.operations / operations_an_sm_and_ms, work.bytes / kBytesAnSmAndMs) /
+             gpu.sm_count;
+}
+
+double estimated_seconds(const Method& method, std::size_t contenders, double call_ms) {
+  constexpr double kCheckAndCaptureMs = 4;
+  constexpr double kUntimedCalls = 4;
+  const double sample_ms =
+      method.rest_ms + 1.5 * method.soak_ms + 2 * std::max(method.graph_ms, call_ms);
+  return static_cast<double>(contenders) *
+         (kCheckAndCaptureMs + kUntimedCalls * call_ms + method.rounds * sample_ms) / 1000;
+}
+
+}  // namespace tilewright::tuner

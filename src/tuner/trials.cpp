@@ -1,0 +1,138 @@
+#include "tuner/trials.h"
+
+#include <utility>
+
+#include "ops/registry.h"
+#include "tuner/compiler_process.h"
+
+namespace tilewright::tuner {
+namespace {
+
+// Enough of NVRTC's log for the first errors, which are the ones that matter.
+constexpr std::size_t kMostLogBytes = 4000;
+
+}  // namespace
+
+std::string kernel_key(const Problem& problem, const Config& config) {
+  return find_op(problem.op).keys().family(problem).key() + " / " + config.key();
+}
+
+Trials::Trials(Device& device, CompilePool& pool) : device_(&device), pool_(&pool) {
+  environment_.toolchain = info().toolchain;
+}
+
+void Trials::require_room(const Problem& problem) const {
+  double total = 0;
+  for (const Buffer& buffer : find_op(problem.op).buffers(problem)) {
+    double bytes = dtype_bytes(buffer.dtype);
+    for (const std::int64_t size : buffer.shape) bytes *= static_cast<double>(size);
+    total += bytes;
+  }
+  const auto memory = static_cast<double>(info().memory_bytes);
+  if (total > memory) {
+    throw Error(ErrorKind::out_of_memory, "its tensors take {:.1f} GB, and the {} has {:.1f} GB",
+                total / 1e9, info().gpu.name, memory / 1e9);
+  }
+}
+
+const std::shared_future<cuda::Compiled>& Trials::compilation(const Problem& problem,
+                                                              const Config& config) {
+  std::shared_future<cuda::Compiled>& result = compilations_[kernel_key(problem, config)];
+  if (!result.valid()) {
+    result = pool_->submit(find_op(problem.op).source(problem, config, info().gpu));
+  }
+  return result;
+}
+
+void Trials::compile_ahead(const Problem& problem, const Config& config) {
+  compilation(problem, config);
+}
+
+bool Trials::await_compile(const Problem& problem, const Config& config,
+                           Clock::time_point deadline) {
+  const std::shared_future<cuda::Compiled>& result = compilation(problem, config);
+  while (result.wait_for(kPollInterval) != std::future_status::ready) {
+    throw_if_interrupted();
+    if (Clock::now() >= deadline) return false;
+  }
+  return true;
+}
+
+std::vector<BaselineInfo> Trials::baselines(const Workload& workload) {
+  return measure({workload}).baselines;
+}
+
+Reply Trials::measure(const Request& request) {
+  throw_if_interrupted();
+  Reply reply = device_->measure(request);
+  // A worker that crashed has said nothing of itself.
+  if (!reply.environment.torch.empty()) {
+    environment_ = reply.environment;
+    environment_.toolchain = info().toolchain;
+  }
+  return reply;
+}
+
+// Empty if the record's config does not compile, which the record then says.
+std::optional<Contender> Trials::enter(Record& record) {
+  if (record.is_baseline()) return Contender{.baseline = record.baseline};
+  const Problem& problem = record.workload.problem;
+  await_compile(problem, record.config);
+  record.template_hash = find_op(problem.op).find_template(record.config.template_name)->hash;
+  try {
+    const cuda::Compiled& compiled = compilation(problem, record.config).get();
+    record.compile_ms = compiled.milliseconds;
+    return Contender{.config = record.config, .cubin = compiled.cubin};
+  } catch (const CompileTimedOut& error) {
+    record.status = Status::timed_out;
+    record.message = error.what();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::compile) throw;
+    record.status = Status::compile_failed;
+    record.message = std::string_view(error.what()).substr(0, kMostLogBytes);
+  }
+  return std::nullopt;
+}
+
+std::vector<Record> Trials::run(const Workload& workload, std::span<const Config> configs,
+                                std::span<const std::string> baselines, const Method& method) {
+  for (const Config& config : configs) compile_ahead(workload.problem, config);
+  Record blank;
+  blank.run = run_;
+  blank.workload = workload;
+  blank.gpu = info().gpu;
+  blank.timing = method.timing;
+  std::vector<Record> records;
+  for (const Config& config : configs) records.emplace_back(blank).config = config;
+  for (const std::string& baseline : baselines) records.emplace_back(blank).baseline = baseline;
+
+  Request request{.workload = workload, .method = method};
+  std::vector<Record*> entered;
+  for (Record& record : records) {
+    if (std::optional<Contender> contender = enter(record)) {
+      request.contenders.push_back(std::move(*contender));
+      entered.push_back(&record);
+    }
+  }
+
+  Reply reply = entered.empty() ? Reply{} : measure(request);
+  for (std::size_t i = 0; i < entered.size(); ++i) {
+    Record& record = *entered[i];
+    Outcome& outcome = reply.outcomes.at(i);
+    record.status = outcome.status;
+    record.message = std::move(outcome.message);
+    record.samples_ms = std::move(outcome.samples_ms);
+    record.warmup = outcome.warmup;
+    record.accuracy = std::move(outcome.accuracy);
+    if (record.samples_ms.empty()) continue;
+    record.peak_bytes = reply.peak_bytes;
+    record.warnings = reply.warnings;
+  }
+  for (Record& record : records) {
+    record.timestamp = utc_timestamp();
+    record.environment = environment_;
+  }
+  return records;
+}
+
+}  // namespace tilewright::tuner

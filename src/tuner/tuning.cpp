@@ -1,0 +1,365 @@
+#include "tuner/tuning.h"
+
+#include <algorithm>
+#include <deque>
+#include <set>
+
+#include "core/log.h"
+#include "ops/registry.h"
+#include "tuner/search.h"
+
+namespace tilewright::tuner {
+namespace {
+
+constexpr std::size_t kHints = 4;
+constexpr std::size_t kMostRivals = 2;
+// How many of a search's choices may compile at once. Each is chosen without the others' times.
+constexpr int kMostLookahead = 16;
+constexpr Cut kShortlist{.places = 24, .margin = 0.15};
+constexpr Cut kFastest{.places = 1, .margin = 0};
+
+template <class Item>
+void add_once(std::vector<Item>& items, const Item& item) {
+  if (std::ranges::find(items, item) == items.end()) items.push_back(item);
+}
+
+std::vector<Config> configs_of(const std::vector<Record>& records) {
+  std::vector<Config> configs(records.size());
+  std::ranges::transform(records, configs.begin(), &Record::config);
+  return configs;
+}
+
+std::optional<double> time_of(const Record& record) {
+  return record.status == Status::ok ? std::optional(record.median_ms()) : std::nullopt;
+}
+
+// One axis for the template, and one for each parameter of any template.
+std::vector<Search::Point> points_of(const std::vector<Config>& configs) {
+  std::vector<std::string> templates;
+  std::vector<std::string> names;
+  for (const Config& config : configs) {
+    add_once(templates, config.template_name);
+    for (const auto& [name, value] : config.parameters) add_once(names, name);
+  }
+  std::vector<Search::Point> points;
+  for (const Config& config : configs) {
+    Search::Point& point = points.emplace_back();
+    point.push_back(static_cast<double>(std::ranges::find(templates, config.template_name) -
+                                        templates.begin()));
+    for (const std::string& name : names) {
+      point.push_back(config.parameters.contains(name) ? config.at(name) : -1);
+    }
+  }
+  return points;
+}
+
+}  // namespace
+
+Tuning::Tuning(const Workload& workload, const Shared& shared)
+    : shared_(shared),
+      workload_(workload),
+      screening_(screening_workload(workload)),
+      rules_(rules_for(workload.conditions.load, shared.options->is_exhaustive)),
+      call_ms_(estimated_call_ms(workload.problem, shared.trials->info().gpu)),
+      candidates_(
+          candidates(workload.problem, shared.trials->info().gpu, shared.options->template_name)) {
+  shared_.trials->require_room(workload_.problem);
+  if (shared_.options->is_exhaustive || !serves_as_screening(screening_.problem)) {
+    screening_.name = workload_.name;
+    screening_.problem = workload_.problem;
+  }
+  screening_call_ms_ = estimated_call_ms(screening_.problem, shared_.trials->info().gpu);
+  read_store();
+}
+
+bool Tuning::serves_as_screening(const Problem& smaller) const {
+  if (smaller == workload_.problem) return true;
+  std::set<std::string> legal;
+  for (const Config& config :
+       find_op(smaller.op).legal_configs(smaller, shared_.trials->info().gpu)) {
+    legal.insert(config.key());
+  }
+  return std::ranges::all_of(candidates_,
+                             [&](const Config& config) { return legal.contains(config.key()); });
+}
+
+void Tuning::read_store() {
+  if (shared_.options->is_forced) return;
+  const auto& [gpu, toolchain, memory] = shared_.trials->info();
+  const Store& store = shared_.journal->flushed();
+  std::vector<Record> records = store.fresh_records(screening_, gpu, toolchain);
+  if (screening_ != workload_) {
+    for (Record& record : store.fresh_records(workload_, gpu, toolchain)) {
+      if (record.status != Status::ok) records.push_back(std::move(record));
+    }
+  }
+
+  std::set<std::string> wanted;
+  for (const Config& config : candidates_) wanted.insert(config.key());
+  tried_.clear();
+  for (Record& record : records) {
+    shared_.quarantine->note(record);
+    const bool is_too_rough = shared_.options->is_exhaustive && record.status == Status::ok &&
+                              std::ssize(record.samples_ms) < rules_.screening.rounds;
+    const std::string key = record.config.key();
+    if (wanted.contains(key) && !is_too_rough) tried_[key] = std::move(record);
+  }
+  const std::vector<Record> best = standings(kFastest);
+  best_ms_ = best.empty() ? std::nullopt : time_of(best.front());
+
+  winner_ = store.winner(workload_.problem, gpu);
+  if (winner_ &&
+      (staleness(*winner_, toolchain).any() || has_failed(winner_->config) ||
+       winner_->workload.conditions != workload_.conditions ||
+       !find_op(workload_.problem.op).is_legal(winner_->config, workload_.problem, gpu))) {
+    winner_.reset();
+  }
+}
+
+std::string Tuning::family_key() const {
+  return find_op(workload_.problem.op).keys().family(workload_.problem).key();
+}
+
+bool Tuning::is_sweep() const {
+  return shared_.options->is_exhaustive || candidates_.size() <= shared_.options->most_trials;
+}
+
+bool Tuning::is_barred(const Config& config) const {
+  return !shared_.options->is_exhaustive && (shared_.quarantine->bars(workload_.problem, config) ||
+                                             shared_.quarantine->bars(screening_.problem, config));
+}
+
+bool Tuning::is_untried(const Config& config) const {
+  return !tried_.contains(config.key()) && !is_barred(config);
+}
+
+bool Tuning::has_failed(const Config& config) const {
+  const auto found = tried_.find(config.key());
+  return found != tried_.end() && found->second.status != Status::ok;
+}
+
+std::size_t Tuning::trials_left() const {
+  const auto untried = static_cast<std::size_t>(
+      std::ranges::count_if(candidates_, [&](const Config& each) { return is_untried(each); }));
+  const std::size_t most = shared_.options->most_trials;
+  return is_sweep() ? untried : std::min(untried, most - std::min(most, tried_.size()));
+}
+
+// A run can die between its screening and its final, and leave a config that the winner has not
+// met.
+bool Tuning::is_settled() const {
+  if (!winner_ || trials_left() != 0) return false;
+  return std::ranges::none_of(standings(rules_.to_final), [&](const Record& record) {
+    return record.config != winner_->config && record.run != winner_->run &&
+           record.timestamp > winner_->timestamp;
+  });
+}
+
+bool Tuning::has_work() const { return trials_left() != 0 || (best_ms_ && !is_settled()); }
+
+double Tuning::screening_seconds() const {
+  return estimated_seconds(rules_.screening, trials_left(), screening_call_ms_);
+}
+
+double Tuning::closing_seconds() const {
+  return estimated_seconds(rules_.heat, rules_.to_heat.places + kMostRivals, screening_call_ms_) +
+         estimated_seconds(rules_.final, rules_.to_final.places + 1, call_ms_);
+}
+
+// Untried: the winners of near problems, the leaders of the family's last tuning, which need no
+// compile, the default, and in a sweep all the others.
+std::vector<Config> Tuning::first_choices() const {
+  shared_.journal->flushed();
+  std::vector<Config> choices =
+      shared_.catalog->hints(workload_.problem, shared_.trials->info().gpu, kHints);
+  for (const Config& config : (*shared_.shortlists)[family_key()]) add_once(choices, config);
+  std::erase_if(choices,
+                [&](const Config& hint) { return std::ranges::count(candidates_, hint) == 0; });
+  const std::size_t hints = choices.size();
+  for (const Config& config : std::span(candidates_).first(is_sweep() ? candidates_.size() : 1)) {
+    if (std::ranges::count(std::span(choices).first(hints), config) == 0) choices.push_back(config);
+  }
+  std::erase_if(choices, [&](const Config& config) { return !is_untried(config); });
+  return choices;
+}
+
+std::vector<Record> Tuning::standings(Cut cut) const {
+  std::vector<Record> records;
+  for (const auto& [key, record] : tried_) {
+    if (!is_barred(record.config)) records.push_back(record);
+  }
+  return leaders(std::move(records), cut);
+}
+
+void Tuning::compile_ahead() {
+  for (const Config& config : first_choices()) {
+    shared_.trials->compile_ahead(workload_.problem, config);
+  }
+}
+
+Verdict Tuning::run(const Deadlines& deadlines) {
+  // An earlier workload of this run may have had the same problem, or the same screening.
+  if (has_work()) read_store();
+  if (is_settled()) return Verdict::reused;
+  if (has_work() && Clock::now() >= deadlines.first_result) return Verdict::out_of_time;
+  search(deadlines);
+  if (!best_ms_ && trials_left() != 0 && Clock::now() >= deadlines.first_result) {
+    return Verdict::out_of_time;
+  }
+  close(deadlines);
+  (*shared_.shortlists)[family_key()] = configs_of(standings(kShortlist));
+  return Verdict::tuned;
+}
+
+void Tuning::describe(Result& result) const {
+  result.winner = winner_;
+  result.legal = candidates_.size();
+  result.tried = tried_.size();
+  result.quarantined = std::ranges::count_if(candidates_, [&](const Config& config) {
+    return !tried_.contains(config.key()) && is_barred(config);
+  });
+  for (const auto& [key, record] : tried_) {
+    if (record.status != Status::ok) result.failures.push_back(record);
+  }
+}
+
+void Tuning::search(const Deadlines& deadlines) {
+  const std::size_t goal = tried_.size() + trials_left();
+  const std::vector<Config> first = first_choices();
+  std::deque<Config> queue(first.begin(), first.end());
+  const auto index_of = [&](const Config& config) {
+    return static_cast<std::size_t>(std::ranges::find(candidates_, config) - candidates_.begin());
+  };
+
+  const std::size_t lookahead = std::min(usable_cores(), kMostLookahead);
+  std::optional<Search> model;
+  if (!is_sweep() && tried_.size() < goal) {
+    model.emplace(points_of(candidates_), workload_.conditions.seed);
+    for (const auto& [key, record] : tried_) model->tell(index_of(record.config), time_of(record));
+    for (const Config& config : queue) model->take(index_of(config));
+  }
+  while (tried_.size() < goal) {
+    while (model && queue.size() < std::min(lookahead, goal - tried_.size())) {
+      const std::optional<std::size_t> index = model->ask();
+      if (!index) break;
+      shared_.trials->compile_ahead(workload_.problem, queue.emplace_back(candidates_[*index]));
+    }
+    if (queue.empty()) return;
+    const Config config = std::move(queue.front());
+    queue.pop_front();
+    if (!is_untried(config)) continue;
+    if (!screen(config, deadlines)) return;
+    if (model) model->tell(index_of(config), time_of(tried_.at(config.key())));
+    shared_.progress->screened(workload_, tried_.size(), goal);
+  }
+}
+
+// False if the time is up.
+bool Tuning::screen(const Config& config, const Deadlines& deadlines) {
+  const Clock::time_point deadline = best_ms_ ? deadlines.search : deadlines.first_result;
+  if (Clock::now() >= deadline ||
+      !shared_.trials->await_compile(workload_.problem, config, deadline)) {
+    return false;
+  }
+  Method method = rules_.screening;
+  method.give_up_ms = rules_.give_up_ratio * best_ms_.value_or(0);
+  const Record record = race(screening_, {config}, {}, method).front();
+  keep(record);
+  tried_[config.key()] = record;
+  if (const std::optional<double> ms = time_of(record)) {
+    best_ms_ = std::min(*ms, best_ms_.value_or(*ms));
+  }
+  return true;
+}
+
+// The winner that a query would give now, stale or shipped as it may be.
+std::optional<Config> Tuning::incumbent() const {
+  shared_.journal->flushed();
+  const Answer answer = shared_.catalog->query(workload_.problem, shared_.trials->info().gpu);
+  if (answer.origin != Origin::exact || has_failed(answer.config) || is_barred(answer.config)) {
+    return std::nullopt;
+  }
+  return answer.config;
+}
+
+// A config that fails here leaves its place to another, so this repeats until a final is won.
+void Tuning::close(const Deadlines& deadlines) {
+  while (true) {
+    std::vector<Config> entrants = configs_of(standings(rules_.to_heat));
+    if (entrants.empty()) {
+      throw Error(ErrorKind::device, "none of the {} configs tried works; --force tries them again",
+                  tried_.size());
+    }
+    const Config& by_default = candidates_.front();
+    if (tried_.contains(by_default.key()) && !has_failed(by_default) && !is_barred(by_default)) {
+      add_once(entrants, by_default);
+    }
+    std::vector<std::string> rivals;
+    for (const BaselineInfo& baseline : shared_.trials->baselines(workload_)) {
+      if (!baseline.is_floor && rivals.size() < kMostRivals) rivals.push_back(baseline.name);
+    }
+
+    std::vector<Record> heat;
+    std::vector<Record> rivals_heat;
+    const bool races_rivals = rivals.size() > 1;
+    for (const Record& record :
+         race(screening_, entrants, races_rivals ? rivals : std::vector<std::string>{},
+              rules_.heat)) {
+      keep(record);
+      (record.is_baseline() ? rivals_heat : heat).push_back(record);
+    }
+    if (races_rivals) {
+      rivals.clear();
+      for (const Record& record : leaders(rivals_heat, kFastest)) rivals.push_back(record.baseline);
+    }
+    const bool lost_one =
+        std::ranges::any_of(entrants, [&](const Config& config) { return has_failed(config); });
+    if (lost_one && Clock::now() < deadlines.search) continue;
+    const std::vector<Config> finalists = configs_of(leaders(heat, rules_.to_final));
+    if (!finalists.empty() && hold_final(finalists, rivals)) return;
+  }
+}
+
+bool Tuning::hold_final(const std::vector<Config>& finalists,
+                        const std::vector<std::string>& rivals) {
+  const std::optional<Config> holder = incumbent();
+  std::vector<Config> configs = finalists;
+  if (holder) add_once(configs, *holder);
+
+  std::vector<Record> finishers;
+  for (const Record& record : race(workload_, configs, rivals, rules_.final)) {
+    if (record.status == Status::ok) {
+      finishers.push_back(record);
+    } else {
+      keep(record);
+    }
+  }
+  const bool has_challenger =
+      std::ranges::any_of(finalists, [&](const Config& config) { return !has_failed(config); });
+  const std::optional<std::size_t> winner = pick_winner(finishers, holder);
+  if (!has_challenger || !winner) return false;
+  winner_ = shared_.journal->flushed().add_final(std::move(finishers), *winner);
+  shared_.catalog->reload();
+  return true;
+}
+
+std::vector<Record> Tuning::race(const Workload& workload, const std::vector<Config>& configs,
+                                 const std::vector<std::string>& baselines, const Method& method) {
+  std::vector<Record> records = shared_.trials->run(workload, configs, baselines, method);
+  for (const Record& record : records) {
+    logger().debug("{}: {}{}: {}", workload.name, record.config.key(), record.baseline,
+                   record.status == Status::ok
+                       ? fmt::format("{:.2f} us, {} samples", 1000 * record.median_ms(),
+                                     record.samples_ms.size())
+                       : record.message);
+  }
+  return records;
+}
+
+void Tuning::keep(const Record& record) {
+  shared_.journal->add(record);
+  shared_.quarantine->note(record);
+  if (!record.is_baseline() && record.status != Status::ok) tried_[record.config.key()] = record;
+}
+
+}  // namespace tilewright::tuner

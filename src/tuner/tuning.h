@@ -1,0 +1,81 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/catalog.h"
+#include "tuner/journal.h"
+#include "tuner/quarantine.h"
+#include "tuner/racing.h"
+#include "tuner/tuner.h"
+
+namespace tilewright::tuner {
+
+struct Deadlines {
+  Clock::time_point search = Clock::time_point::max();        // once some config has worked
+  Clock::time_point first_result = Clock::time_point::max();  // until then
+};
+
+// One workload's way from its earlier records to a winner: screening, a heat and a final.
+class Tuning {
+ public:
+  // What the tunings of a run have in common.
+  struct Shared {
+    const Options* options;
+    Trials* trials;
+    Journal* journal;
+    Catalog* catalog;
+    Quarantine* quarantine;
+    Progress* progress;
+    std::map<std::string, std::vector<Config>>* shortlists;  // by family
+  };
+
+  // Reads the store. Throws if this GPU cannot run the workload.
+  Tuning(const Workload& workload, const Shared& shared);
+
+  [[nodiscard]] bool has_work() const;
+  [[nodiscard]] std::size_t trials_left() const;
+  [[nodiscard]] double call_ms() const { return call_ms_; }
+  [[nodiscard]] double screening_seconds() const;
+  [[nodiscard]] double closing_seconds() const;  // of the heat and the final
+
+  void compile_ahead();
+  Verdict run(const Deadlines& deadlines);
+  void describe(Result& result) const;
+
+ private:
+  [[nodiscard]] bool serves_as_screening(const Problem& smaller) const;
+  void read_store();
+  [[nodiscard]] bool is_settled() const;
+  [[nodiscard]] std::string family_key() const;
+  [[nodiscard]] bool is_sweep() const;
+  [[nodiscard]] bool is_barred(const Config& config) const;
+  [[nodiscard]] bool is_untried(const Config& config) const;
+  [[nodiscard]] bool has_failed(const Config& config) const;
+  [[nodiscard]] std::vector<Config> first_choices() const;
+  [[nodiscard]] std::vector<Record> standings(Cut cut) const;
+
+  void search(const Deadlines& deadlines);
+  bool screen(const Config& config, const Deadlines& deadlines);
+  void close(const Deadlines& deadlines);
+  [[nodiscard]] std::optional<Config> incumbent() const;
+  std::vector<Record> race(const Workload& workload, const std::vector<Config>& configs,
+                           const std::vector<std::string>& baselines, const Method& method);
+  bool hold_final(const std::vector<Config>& finalists, const std::vector<std::string>& rivals);
+  void keep(const Record& record);
+
+  Shared shared_;
+  Workload workload_;
+  Workload screening_;
+  Rules rules_;
+  double call_ms_;
+  double screening_call_ms_;
+  std::vector<Config> candidates_;
+  std::map<std::string, Record> tried_;  // by config: its screening, or its failure anywhere
+  std::optional<double> best_ms_;        // of the screenings
+  std::optional<Record> winner_;         // the stored one, if it is fresh
+};
+
+}  // namespace tilewright::tuner
