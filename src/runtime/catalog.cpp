@@ -16,18 +16,12 @@ struct Rank {
   Origin origin;
   bool is_other_arch;
   bool template_changed;
-  bool is_more_exact;
   double distance;
   bool is_stale;
   bool is_shipped;
 
   auto operator<=>(const Rank&) const = default;
 };
-
-Problem with_exact_precision(Problem problem) {
-  problem.values.erase("precision");
-  return problem;
-}
 
 Origin origin_of(const Record& winner, const Problem& problem, const Gpu& gpu) {
   if (!winner.gpu.is_same_kind(gpu)) return Origin::other_gpu;
@@ -110,24 +104,20 @@ std::shared_ptr<const Catalog::Family> Catalog::family_of(const Problem& problem
 std::vector<Answer> Catalog::best_answers(const Problem& problem, const Gpu& gpu,
                                           std::size_t count) const {
   const Op& op = find_op(problem.op);
-  std::vector<std::shared_ptr<const Family>> families;  // keeps the winners alive over a reload
+  const std::shared_ptr<const Family> family = family_of(problem);
   std::vector<std::pair<Rank, const Winner*>> ranked;
-  const auto rank_family_of = [&](const Problem& wanted, bool is_more_exact) {
-    for (const Winner& winner : *families.emplace_back(family_of(wanted))) {
-      const Record& record = winner.record;
-      const std::optional<Config> config =
-          is_on_grid(op, record.config) ? record.config : op.adapt(record.config, problem, gpu);
-      if (!config) continue;
-      ranked.emplace_back(Rank{origin_of(record, problem, gpu), record.gpu.arch != gpu.arch,
-                               winner.stale.template_changed, is_more_exact,
-                               op.distance(wanted, record.workload.problem, *config, gpu),
-                               winner.stale.any(), winner.is_shipped},
-                          &winner);
-    }
-  };
-  rank_family_of(problem, false);
-  if (const Problem exact = with_exact_precision(problem); exact != problem) {
-    rank_family_of(exact, true);
+  for (const Winner& winner : *family) {
+    const Record& record = winner.record;
+    const std::optional<Config> config =
+        is_on_grid(op, record.config) ? record.config : op.adapt(record.config, problem, gpu);
+    if (!config) continue;
+    const Rank rank{.origin = origin_of(record, problem, gpu),
+                    .is_other_arch = record.gpu.arch != gpu.arch,
+                    .template_changed = winner.stale.template_changed,
+                    .distance = op.distance(problem, record.workload.problem, *config, gpu),
+                    .is_stale = winner.stale.any(),
+                    .is_shipped = winner.is_shipped};
+    ranked.emplace_back(rank, &winner);
   }
   std::ranges::stable_sort(ranked, [](const auto& a, const auto& b) { return a.first < b.first; });
 

@@ -1,0 +1,1 @@
+tilewright_tests(core tilewright_core)

@@ -1,0 +1,1 @@
+tilewright_tests(formats tilewright_formats)

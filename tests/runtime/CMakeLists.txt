@@ -1,0 +1,1 @@
+tilewright_tests(runtime tilewright_runtime)

@@ -1,0 +1,166 @@
+#include "runtime/catalog.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <future>
+
+#include "runtime/gpu_names.h"
+#include "support/records.h"
+#include "support/refusal.h"
+#include "support/scratch_folder.h"
+
+namespace tilewright {
+namespace {
+
+using fixture::attention;
+using testing::ElementsAre;
+
+class CatalogTest : public testing::Test {
+ protected:
+  void keep(const Record& record) { store.add_final({record}, 0); }
+  void ship(const Record& record) { shipped_text += format_row(fixture::as_winner(record)) + "\n"; }
+
+  Answer ask(const Problem& problem, const Gpu& gpu = fixture::hopper()) {
+    const std::array files{EmbeddedFile{"test.jsonl", shipped_text}};
+    const ShippedWinners shipped(files);
+    Answer answer = Catalog(&store, &shipped, fixture::toolchain()).query(problem, gpu);
+    EXPECT_TRUE(op.is_legal(answer.config, problem, gpu)) << answer.config.key();
+    return answer;
+  }
+
+  const Op& op = find_op("attention");
+  ScratchFolder folder;
+  Store store{folder.path("tuning.db"), Store::Access::write};
+  std::string shipped_text;
+  Problem flux = attention(4224);
+};
+
+TEST_F(CatalogTest, SaysHowWellItKnows) {
+  EXPECT_EQ(ask(flux).origin, Origin::default_config);
+  EXPECT_EQ(ask(flux).config, op.default_config(flux, fixture::hopper()));
+
+  keep(fixture::record(flux, 1, 0, {"Test Hopper PCIe", 90, 114, shared_bytes_of_arch(90)}));
+  EXPECT_EQ(ask(flux).origin, Origin::other_gpu);
+  EXPECT_EQ(ask(flux).from->gpu.name, "Test Hopper PCIe");
+
+  keep(fixture::record(attention(4352), 1, 1));
+  EXPECT_EQ(ask(flux).origin, Origin::nearest);
+
+  const Record tuned = fixture::record(flux, 1, 2);
+  ship(tuned);
+  EXPECT_EQ(ask(flux).origin, Origin::exact);
+  EXPECT_EQ(ask(flux).config, tuned.config);
+  EXPECT_EQ(ask(attention(4224, {{"dtype", "fp16"}})).origin, Origin::default_config);
+}
+
+TEST_F(CatalogTest, TheNearestLengthServesWhoeverTunedIt) {
+  keep(fixture::record(attention(256)));
+  Record near = fixture::record(attention(4200));
+  near.environment.toolchain.driver = "12.8";
+  ship(near);
+  EXPECT_EQ(ask(flux).from->workload.problem, attention(4200));
+}
+
+TEST_F(CatalogTest, FreshBeatsStaleThenOwnBeatsShipped) {
+  ship(fixture::record(flux, 1, 0));
+  Record own = fixture::record(flux, 2, 1);
+  keep(own);
+  EXPECT_FALSE(ask(flux).is_shipped);
+  own.environment.toolchain.nvrtc = "12.6";
+  keep(own);
+  EXPECT_TRUE(ask(flux).is_shipped);
+}
+
+TEST_F(CatalogTest, AStaleWinnerSaysWhatChangedAndFitsTodaysSpace) {
+  Record old = fixture::record(flux);
+  old.template_hash = "older";
+  old.environment.toolchain = {"12.6", "12.6"};
+  const Config today = old.config;
+  old.config.parameters["since_dropped"] = 3;
+  keep(old);
+  const Answer answer = ask(flux);
+  EXPECT_EQ(answer.origin, Origin::exact);
+  EXPECT_THAT(answer.stale.names(), ElementsAre("template", "nvrtc", "driver"));
+  EXPECT_EQ(answer.config, today);
+}
+
+TEST_F(CatalogTest, NeverServesAConfigFromOutsideItsSpace) {
+  Record record = fixture::record(attention(4200));
+  for (auto& [name, value] : record.config.parameters) value = 0;
+  keep(record);
+  record.workload = workload_of(flux);
+  record.config.template_name = "removed";
+  keep(record);
+  EXPECT_EQ(ask(flux).origin, Origin::default_config);
+}
+
+TEST_F(CatalogTest, BorrowsOnlyWhatTheSmallerCardCanRun) {
+  for (std::size_t config = 0; config < 4; ++config)
+    keep(fixture::record(attention(4000 + config), 1, config));
+  EXPECT_GE(ask(flux, fixture::ada()).origin, Origin::other_gpu);
+}
+
+TEST_F(CatalogTest, ASliceOfACardIsAnotherGpu) {
+  keep(fixture::record(flux));
+  Gpu slice = fixture::hopper();
+  slice.sm_count = 16;
+  EXPECT_EQ(ask(flux, slice).origin, Origin::other_gpu);
+}
+
+TEST_F(CatalogTest, KeepsItsChoicesUntilReloaded) {
+  keep(fixture::record(flux));
+  Catalog catalog(&store, nullptr, fixture::toolchain());
+  const auto origin_at_4300 = [&] {
+    return catalog.query(attention(4300), fixture::hopper()).origin;
+  };
+  std::array<std::future<Origin>, 4> threads;
+  for (auto& thread : threads) thread = std::async(std::launch::async, origin_at_4300);
+  for (auto& thread : threads) EXPECT_EQ(thread.get(), Origin::nearest);
+
+  keep(fixture::record(attention(4300)));
+  EXPECT_EQ(origin_at_4300(), Origin::nearest);
+  catalog.reload();
+  EXPECT_EQ(origin_at_4300(), Origin::exact);
+}
+
+TEST_F(CatalogTest, HintsAreDistinctAndBestFirst) {
+  const std::vector records{fixture::record(flux, 1, 1), fixture::record(attention(4200), 1, 1),
+                            fixture::record(attention(4100), 1, 2)};
+  for (const Record& record : records) keep(record);
+  const Catalog catalog(&store, nullptr, fixture::toolchain());
+  EXPECT_THAT(catalog.hints(flux, fixture::hopper(), 5),
+              ElementsAre(records[0].config, records[2].config));
+  EXPECT_THAT(catalog.gpus_of_family(flux), ElementsAre(fixture::hopper()));
+}
+
+TEST_F(CatalogTest, AnswersFromAStoreThatWasDamagedSinceItOpened) {
+  keep(fixture::record(flux));
+  folder.write("tuning.db", std::string(100'000, 'x'));
+  EXPECT_EQ(ask(flux).origin, Origin::default_config);
+}
+
+TEST(ShippedWinners, AreLegalOnTheirOwnGpus) {
+  for (const Record& record : shipped_winners().records()) {
+    const Problem& problem = record.workload.problem;
+    EXPECT_TRUE(find_op(problem.op).adapt(record.config, problem, record.gpu)) << problem.key();
+  }
+}
+
+TEST(GpuNames, AVariantIsNeverTakenForAKnownCard) {
+  const std::vector<Gpu> known{
+      {"NVIDIA H100 80GB HBM3", 90, 132, 1}, {"NVIDIA L4", 89, 58, 1}, {"NVIDIA L40S", 89, 142, 1}};
+  EXPECT_EQ(resolve_gpu("nvidia h100 80gb hbm3", known), known[0]);
+  EXPECT_EQ(resolve_gpu("H100", known), known[0]);
+  EXPECT_EQ(resolve_gpu("l4", known), known[1]);
+  EXPECT_EQ(resolve_gpu("sm_120", known).arch, 120);
+  for (const char* name : {"NVIDIA H100 PCIe", "NVIDIA H100 80GB HBM3 MIG 1g.10gb", "H100/SXM"}) {
+    EXPECT_EQ(resolve_gpu(name, known).name, name);
+    EXPECT_EQ(resolve_gpu(name, known).arch, 90);
+  }
+  EXPECT_EQ(resolve_gpu("Mystery", known).shared_bytes, 99 * 1024);
+  EXPECT_REFUSAL(resolve_gpu("NVIDIA", known), "give the whole name");
+}
+
+}  // namespace
+}  // namespace tilewright

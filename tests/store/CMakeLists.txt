@@ -1,0 +1,1 @@
+tilewright_tests(store tilewright_store)
