@@ -29,18 +29,37 @@ DEVICE void store_part(const RowState& state, const SplitParameters& split, int 
   }
 }
 
+// Into the L2, while the kernel before this one ends.
+DEVICE void prefetch_first_keys(const AttentionParameters& p, const Tile& tile) {
+  constexpr int kPrefetchedKeys = 64;
+  const int begin = tile.blocks.begin * kKeys;
+  const int end =
+      lesser(lesser(begin + kPrefetchedKeys, tile.blocks.end * kKeys), tile.stored_keys);
+  for (int key = begin + threadIdx.x; key < end; key += kThreads) {
+#pragma unroll
+    for (int byte = 0; byte < 2 * kHeadDim; byte += kPanelRowBytes) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(p.k.at(tile.batch, key, tile.kv_head) + byte));
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(p.v.at(tile.batch, key, tile.kv_head) + byte));
+    }
+  }
+}
+
 extern "C" __global__ __launch_bounds__(kThreads) void attention(
     const __grid_constant__ AttentionParameters p) {
   extern __shared__ __align__(1024) char memory[];
-  let_later_kernels_start();
   const int number = p.split.tiles.remainder(blockIdx.x), part = p.split.tiles.quotient(blockIdx.x);
-  wait_for_earlier_kernels();
-
+  if (kTileReadsMemory) wait_for_earlier_kernels();
   Tile tile(p, number, kRows);
   tile.blocks = even_part(tile.blocks, part, p.split.parts);
+  if (!kTileReadsMemory) {
+    prefetch_first_keys(p, tile);
+    wait_for_earlier_kernels();
+  }
   MmaPipeline pipeline(*reinterpret_cast<Shared*>(memory), p, tile);
   RowState states[kStrips];
+  if (kEarly) let_later_kernels_start();
   pipeline.attend(states);
+  if (!kEarly) let_later_kernels_start();
   if (p.split.parts.value == 1) {
     pipeline.store(states);
   } else {
@@ -59,7 +78,8 @@ extern "C" __global__ __launch_bounds__(SplitParameters::kCombineThreads) void c
 
   let_later_kernels_start();
   const SplitParameters& split = p.split;
-  const int number = split.rows.quotient(blockIdx.x), row_in_tile = split.rows.remainder(blockIdx.x);
+  const int number = split.rows.quotient(blockIdx.x),
+            row_in_tile = split.rows.remainder(blockIdx.x);
   const int first = first_part(split, number, row_in_tile);
   const int team = threadIdx.x / kVectors, vector = threadIdx.x % kVectors;
   wait_for_earlier_kernels();

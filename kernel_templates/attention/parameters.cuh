@@ -19,7 +19,8 @@ struct KeyMaskParameters {
 };
 
 // Where the state of a cut tile waits for its next worker. Scratch arrives uninitialised, so a flag
-// is raised by writing this launch's random `nonce`, and its reader lowers it for a graph's next replay.
+// is raised by writing this launch's random `nonce`, and its reader lowers it for a graph's next
+// replay.
 struct HandoverParameters {
   char* states;
   u64* flags;

@@ -7,6 +7,15 @@ namespace tilewright::kernel {
 
 constexpr int kStagingBytes = 16 * kPanelRowBytes;
 
+// With an `if`, the compiler would branch around each store and its address.
+DEVICE void store_chunk_if(bool condition, char* to, uint4 chunk) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+          u32(condition)),
+      "l"(to), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w)
+      : "memory");
+}
+
 // Each panel passes through `staging`, shared memory of this warp's own, so that a store covers
 // whole 128-byte lines.
 DEVICE void store_rows(const RowState& state, const AttentionParameters& p, const Tile& tile,
@@ -21,7 +30,11 @@ DEVICE void store_rows(const RowState& state, const AttentionParameters& p, cons
       tile.lse(p, row) = log_sum_exp(state.softmax.top[half], sum, p.scale);
     }
   }
-  const int chunk = lane_index() % 8;
+  // Eight lanes write a row.
+  const int chunk = lane_index() % 8, top_row = first_row + lane_index() / 8;
+  char* rows[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) rows[i] = tile.address(p.out, top_row + 4 * i) + 16 * chunk;
 #pragma unroll
   for (int panel = 0; panel < kPanels; ++panel) {
     __syncwarp();
@@ -43,10 +56,8 @@ DEVICE void store_rows(const RowState& state, const AttentionParameters& p, cons
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const int row = first_row + 4 * i + lane_index() / 8;
-      if (row < tile.rows_end && 8 * panel + chunk < kHeadDim / 8) {
-        __stwb(reinterpret_cast<uint4*>(tile.address(p.out, row)) + 8 * panel + chunk, chunks[i]);
-      }
+      store_chunk_if(top_row + 4 * i < tile.rows_end && 8 * panel + chunk < kHeadDim / 8,
+                     rows[i] + panel * kPanelRowBytes, chunks[i]);
     }
   }
 }

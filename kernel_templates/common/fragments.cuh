@@ -26,6 +26,13 @@ DEVICE void narrow(const float (&from)[kSize], u32 (&to)[kSize / 8][4]) {
   for (int i = 0; i < kSize / 2; ++i) to[i / 4][i % 4] = narrow(from[2 * i], from[2 * i + 1]);
 }
 
+// Keeps the compiler from moving any use of `values` across this point.
+template <int kSize>
+DEVICE void pin(float (&values)[kSize]) {
+#pragma unroll
+  for (int i = 0; i < kSize; ++i) asm volatile("" : "+f"(values[i])::"memory");
+}
+
 // In shared memory, a tile is panels of 64 channels. A panel's row is eight chunks of 16 bytes, in
 // the order of TMA's 128-byte swizzle, which frees ldmatrix of bank conflicts.
 constexpr int kPanelChannels = 64;

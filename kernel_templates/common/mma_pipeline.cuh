@@ -10,13 +10,14 @@ struct Shared {
   SharedTile<kRows> queries;
   SharedTile<kKeys> ring[kSlots];  // blocks of keys and of values, in turn
 };
-static_assert(sizeof(Shared) <= kSharedBytes);
+static_assert(sizeof(Shared) <= kTileBytes);
 
 // 16 bytes, or zeros without a read.
 DEVICE void copy_async(u32 to, const char* from, bool is_present) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "r"(is_present ? 16 : 0)
-               : "memory");
+  asm volatile(
+      "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(to),
+      "l"(from), "r"(is_present ? 16 : 0), "l"(u64(kReadsOnce ? Reuse::once : Reuse::often))
+      : "memory");
 }
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
@@ -49,10 +50,10 @@ DEVICE void copy_tile(u32 tile, int present, AddressInPass address_in_pass) {
 
 // Adds a 16 x 16 by 16 x 16 product to eight elements of an accumulator.
 DEVICE void mma(float* sums, const u32 (&a)[4], const u32 (&b)[4]) {
-#define MMA(TYPE)                                                                         \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE                              \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"              \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                    \
+#define MMA(TYPE)                                                            \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[2 * half]), "r"(b[2 * half + 1]))
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -100,12 +101,12 @@ class MmaPipeline {
       for (int strip = 0; strip < kStrips; ++strip) {
         RowState& state = states[strip];
         cap_and_mask(scores[strip], p_, tile_, first_row(strip), block);
-        if (state.softmax.raise<true>(scores[strip], p_.scale)) state.softmax.rescale(state.output);
+        state.softmax.begin(scores[strip], p_.scale);
+        if (state.softmax.rose()) state.softmax.rescale(state.output);
       }
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
-        states[strip].softmax.exponentiate(scores[strip], p_.scale);
-        narrow(scores[strip], probabilities[strip]);
+        states[strip].softmax.end(scores[strip], probabilities[strip], p_.scale);
       }
       multiply_values(states, probabilities, values);
     }
@@ -140,7 +141,8 @@ class MmaPipeline {
                          if constexpr (kPageSize > 0) {
                            const u32 key = first + pass * kRowsAPass;
                            const u32 page = is_present ? tile_.page_of(p_, key) : 0;
-                           return tensor.at(min(page, p_.pages - 1), key % kPageSize, tile_.kv_head);
+                           return tensor.at(min(page, p_.pages - 1), key % kPageKeys,
+                                            tile_.kv_head);
                          }
                          return start + pass * kRowsAPass * tensor.token_stride;
                        });
@@ -161,8 +163,9 @@ class MmaPipeline {
   DEVICE void load_queries(Operand<kChannels> (&queries)[kStrips], int step) const {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      load_matrices(queries[strip][step],
-                    at_step<kRows>(query_address(0) + operand_offset(), step) + strip * kStagingBytes);
+      load_matrices(
+          queries[strip][step],
+          at_step<kRows>(query_address(0) + operand_offset(), step) + strip * kStagingBytes);
     }
   }
 

@@ -11,9 +11,9 @@ struct Place {
   int row_tile, lane;
 };
 
-// Numbers the tiles. Under a causal mask later rows cost more, so tiles go by row across a section of
-// lanes whose keys fit the L2 together. Sections alternate in direction and the last one descends:
-// the cost then changes smoothly from tile to tile, and the cheapest come last.
+// Numbers the tiles. Under a causal mask later rows cost more, so tiles go by row across a section
+// of lanes whose keys fit the L2 together. Sections alternate in direction and the last one
+// descends: the cost then changes smoothly from tile to tile, and the cheapest come last.
 struct TileOrder {
   Divisor section_tiles, width, last_width;
   int last_section, row_tiles;
@@ -30,7 +30,8 @@ struct TileOrder {
     const Divisor lanes = section == last_section ? last_width : width;
     const int rank = lanes.quotient(within);
     const bool descends = ((last_section - section) & 1) == 0;
-    return {descends ? row_tiles - 1 - rank : rank, section * width.value + lanes.remainder(within)};
+    return {descends ? row_tiles - 1 - rank : rank,
+            section * width.value + lanes.remainder(within)};
   }
 };
 
@@ -47,22 +48,22 @@ struct Piece {
 
 // Whole tiles are dealt out in rounds, back and forth, which evens out a changing cost.
 //
-// A last round that is not full would leave workers idle. So the last tiles can be laid end to end and
-// cut into equal shares of key blocks. A worker takes its share backwards: first the start of a tile,
-// which it hands to the next worker, and last the rest of the tile that the previous worker began.
-// A share is at least a tile long, so that start is done by then, and came from an earlier block of
-// the grid, so waiting for it cannot deadlock.
+// A last round that is not full would leave workers idle. So the last tiles can be laid end to end
+// and cut into equal shares of key blocks. A worker takes its share backwards: first the start of a
+// tile, which it hands to the next worker, and last the rest of the tile that the previous worker
+// began. A share is at least a tile long, so that start is done by then, and came from an earlier
+// block of the grid, so waiting for it cannot deadlock.
 struct Schedule {
   Divisor workers;
   int whole_tiles;
   Divisor blocks_a_tile;
   int share, longer_shares;
 
-  // Cuts the last partial round, with up to `rounds_to_cut` full ones.
-  static PORTABLE Schedule of(int tiles, int most_workers, int blocks_a_tile, int rounds_to_cut) {
+  // What is cut is the last full round and the partial one after it.
+  static PORTABLE Schedule of(int tiles, int most_workers, int blocks_a_tile, bool may_cut) {
     const int workers = lesser(tiles, most_workers);
-    i64 cut_tiles = lesser(rounds_to_cut, tiles / workers) * workers + tiles % workers;
-    if (rounds_to_cut == 0 || tiles % workers == 0 || blocks_a_tile < 2 ||
+    i64 cut_tiles = workers + tiles % workers;
+    if (!may_cut || tiles % workers == 0 || blocks_a_tile < 2 ||
         cut_tiles * blocks_a_tile >= Piece::kToTheEnd) {
       cut_tiles = 0;
     }
@@ -93,8 +94,9 @@ struct Schedule {
     const Span mine = share_of(worker);
     const int tile = blocks_a_tile.quotient(mine.end - 1) - (turn - workers.quotient(whole_tiles));
     const int start = tile * blocks_a_tile.value, stop = start + blocks_a_tile.value;
-    piece = {whole_tiles + tile,
-             {greater(mine.begin - start, 0), mine.end < stop ? mine.end - start : Piece::kToTheEnd}};
+    piece = {
+        whole_tiles + tile,
+        {greater(mine.begin - start, 0), mine.end < stop ? mine.end - start : Piece::kToTheEnd}};
     return stop > mine.begin;
   }
 };

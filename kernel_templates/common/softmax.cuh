@@ -16,11 +16,13 @@ DEVICE void cap_and_mask(Scores& scores, const AttentionParameters& p, const Til
   if constexpr (kSoftcap) {
     // tanh.approx is off by 2^-11, which a cap of 50 turns into 2% of a probability.
 #pragma unroll
-    for (float& score : scores) score = 1 - __fdividef(2, 1 + exp2_fast(score * p.softcap_scale));
+    for (int i = 0; i < kKeys / 2; ++i)
+      scores[i] = 1 - __fdividef(2, 1 + exp2_fast(scores[i] * p.softcap_scale));
   }
   constexpr bool kHasBegin = kWindowed || kKeyMask;
   const int first_key = block * kKeys;
-  if (first_key + kKeys > tile.unmasked.end || (kHasBegin && first_key < tile.unmasked.begin)) {
+  if (first_key + kKeys > tile.unmasked.end || (kHasBegin && first_key < tile.unmasked.begin))
+      [[unlikely]] {
     const int origin = first_key + lane_column();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -45,75 +47,110 @@ DEVICE void cap_and_mask(Scores& scores, const AttentionParameters& p, const Til
 }
 
 // It subtracts each row's true maximum, so the largest probability is 1 and has no rounding error.
-struct Softmax {
+//
+// A block takes begin() and then end(). The two rows of a thread are staggered: the second's
+// maximum is found beside the first's exponentials, since neither fills the SM alone.
+class Softmax {
+ public:
   // Finite, so that a row with nothing seen yet gives zeros and not NaN.
   static constexpr float kNoTop = -3.4028234e38F;
-  // Past this, the rounding error of top * scale would show in the probabilities.
-  static constexpr float kLargestOffset = 0x1p15F;
 
   float top[2] = {kNoTop, kNoTop};  // the largest score so far, unscaled
   float sum[2] = {0, 0};            // this thread's share
-  float offset[2];                  // what exponentiate() subtracts
-  float shrink[2];                  // what the last rise of `top` did to earlier probabilities
-  bool is_ordinary = false;         // each of the warp's tops scales into [0, kLargestOffset)
 
-  // Takes in a block's maxima. Returns whether the output needs rescale().
-  template <bool kIsLazy>
-  DEVICE bool raise(Scores& scores, float scale) {
-    float found[2] = {top[0], top[1]};
-    if (is_ordinary) {
-      // Only integers have a three-input max. With one operand not negative, it orders floats too.
-#pragma unroll
-      for (int i = 0; i < kKeys / 2; i += 2) {
-        float& most = found[half_of(i)];
-        most = __int_as_float(max(max(__float_as_int(most), __float_as_int(scores[i])),
-                                  __float_as_int(scores[i + 1])));
-      }
-      if (kIsLazy && __all_sync(kWholeWarp, found[0] == top[0] && found[1] == top[1])) return false;
-    } else {
-#pragma unroll
-      for (int i = 0; i < kKeys / 2; i += 2) {
-        found[half_of(i)] = fmaxf(found[half_of(i)], fmaxf(scores[i], scores[i + 1]));
-      }
+  template <bool kIsFirstBlock = false>
+  DEVICE void begin(Scores& scores, float scale) {
+    constexpr bool kAsIntegers = kHasIntegerMax3 && !kIsFirstBlock;
+    float found[2] = {};
+    if (!kAsIntegers || __builtin_expect(has_negative_top_, false)) {
+      found[0] = float_max<0>(scores), found[1] = float_max<1>(scores);
     }
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float most = found[half];
-      most = fmaxf(most, __shfl_xor_sync(kWholeWarp, most, 1));
-      most = fmaxf(most, __shfl_xor_sync(kWholeWarp, most, 2));
-      shrink[half] = exp2_fast((top[half] - most) * scale);
-      top[half] = most;
-      offset[half] = most * scale;
-      sum[half] *= shrink[half];
-    }
-    is_ordinary = __all_sync(kWholeWarp, max(__float_as_uint(offset[0]), __float_as_uint(offset[1])) <
-                                             __float_as_uint(kLargestOffset));
-    if (!is_ordinary &&
-        __any_sync(kWholeWarp, fmaxf(fabsf(offset[0]), fabsf(offset[1])) >= kLargestOffset)) {
-#pragma unroll
-      for (int i = 0; i < kKeys / 2; ++i) scores[i] -= top[half_of(i)];
-      offset[0] = offset[1] = 0;
-    }
-    return true;
+    if constexpr (kAsIntegers) integer_max<0>(scores, found[0]);
+    raise<0>(scores, found[0], scale);
+    exponentiate<0>(scores, scale);
+    if constexpr (kAsIntegers) integer_max<1>(scores, found[1]);
+    pin(scores);
+    asm volatile("" : "+f"(sum[0]));
+    raise<1>(scores, found[1], scale);
   }
 
-  DEVICE void exponentiate(Scores& scores, float scale) {
-#pragma unroll
-    for (int i = 0; i < kKeys / 2; ++i) {
-      scores[i] = exp2_fast(fmaf(scores[i], scale, -offset[half_of(i)]));
-      sum[half_of(i)] += scores[i];
+  DEVICE void end(Scores& scores, Probabilities& probabilities, float scale) {
+    if constexpr (kHasIntegerMax3) {
+      has_negative_top_ =
+          __any_sync(kWholeWarp, (__float_as_int(top[0]) | __float_as_int(top[1])) < 0);
     }
+    exponentiate<1>(scores, scale);
+    narrow(scores, probabilities);
   }
+
+  // Whether begin() raised a top of this warp's. If not, rescale() can be left out.
+  DEVICE bool rose() const { return __any_sync(kWholeWarp, shrink_[0] != 1 || shrink_[1] != 1); }
 
   DEVICE void rescale(Output& output) const {
 #pragma unroll
-    for (int i = 0; i < kChannels / 2; ++i) output[i] *= shrink[half_of(i)];
+    for (int i = 0; i < kChannels / 2; ++i) output[i] *= shrink_[half_of(i)];
   }
 
   DEVICE float row_sum(int half) const {
     const float pair = sum[half] + __shfl_xor_sync(kWholeWarp, sum[half], 1);
     return pair + __shfl_xor_sync(kWholeWarp, pair, 2);
   }
+
+ private:
+  static constexpr bool kHasIntegerMax3 = __CUDA_ARCH__ == 900;
+  // Past this, the rounding error of top * scale would show in the probabilities.
+  static constexpr float kLargestOffset = 0x1p15F;
+
+  template <int kHalf>
+  DEVICE float float_max(const Scores& scores) const {
+    float most = top[kHalf];
+#pragma unroll
+    for (int i = 2 * kHalf; i < kKeys / 2; i += 4)
+      most = fmaxf(most, fmaxf(scores[i], scores[i + 1]));
+    return most;
+  }
+
+  // Half the instructions. Floats order as integers do while one of them is not negative.
+  template <int kHalf>
+  DEVICE void integer_max(const Scores& scores, float& found) const {
+    int most = __float_as_int(top[kHalf]);
+#pragma unroll
+    for (int i = 2 * kHalf; i < kKeys / 2; i += 4) {
+      most = max(max(most, __float_as_int(scores[i])), __float_as_int(scores[i + 1]));
+    }
+    if (!has_negative_top_) found = __int_as_float(most);
+  }
+
+  // The four threads of a row agree on its new top.
+  template <int kHalf>
+  DEVICE void raise(Scores& scores, float found, float scale) {
+    const bool is_huge = __any_sync(kWholeWarp, fabsf(found) * scale >= kLargestOffset);
+    found = fmaxf(found, __shfl_xor_sync(kWholeWarp, found, 1));
+    found = fmaxf(found, __shfl_xor_sync(kWholeWarp, found, 2));
+    shrink_[kHalf] = exp2_fast((top[kHalf] - found) * scale);
+    sum[kHalf] = __fmul_rn(sum[kHalf], shrink_[kHalf]);
+    top[kHalf] = found;
+    offset_[kHalf] = found * scale;
+    if (is_huge) [[unlikely]] {
+#pragma unroll
+      for (int i = 2 * kHalf; i < kKeys / 2; i += 4) scores[i] -= found, scores[i + 1] -= found;
+      offset_[kHalf] = 0;
+    }
+  }
+
+  template <int kHalf>
+  DEVICE void exponentiate(Scores& scores, float scale) {
+#pragma unroll
+    for (int i = 0; i < kKeys / 2; ++i) {
+      if (half_of(i) != kHalf) continue;
+      scores[i] = exp2_fast(fmaf(scores[i], scale, -offset_[kHalf]));
+      sum[kHalf] += scores[i];
+    }
+  }
+
+  float offset_[2];  // what exponentiate() subtracts
+  float shrink_[2];  // what the last rise of `top` did to earlier probabilities
+  bool has_negative_top_ = true;
 };
 
 // What a warp knows of its 16 rows after some of the keys.

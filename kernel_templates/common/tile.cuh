@@ -9,6 +9,11 @@
 
 namespace tilewright::kernel {
 
+constexpr u32 kPageKeys = greater(kPageSize, 1);
+
+// If not, a block can find its tile before earlier kernels have ended.
+constexpr bool kTileReadsMemory = kPacked || kKvLens || kKeyMask;
+
 struct Tile {
   int batch, first_head, kv_head;
   int first_token, first_key;  // of the sequence, in a packed batch
@@ -54,7 +59,8 @@ struct Tile {
     blocks = kPacked && first_row >= rows_end ? Span{0, 0} : mask.blocks_seen(queries, kKeys);
   }
 
-  DEVICE Tile(const AttentionParameters& p, const Piece& piece, int rows) : Tile(p, piece.tile, rows) {
+  DEVICE Tile(const AttentionParameters& p, const Piece& piece, int rows)
+      : Tile(p, piece.tile, rows) {
     blocks = {greater(blocks.begin, piece.blocks.begin), lesser(blocks.end, piece.blocks.end)};
   }
 
@@ -71,7 +77,7 @@ struct Tile {
   }
 
   DEVICE int page_of(const AttentionParameters& p, int key) const {
-    return p.block_table[batch * p.block_table_stride + u32(key) / greater(kPageSize, 1)];
+    return p.block_table[batch * p.block_table_stride + key / kPageKeys];
   }
 };
 

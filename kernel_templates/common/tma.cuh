@@ -67,8 +67,6 @@ struct Corner {
   int inner, middle, outer;
 };
 
-enum class Reuse : u64 { once = 0x12f0000000000000, often = 0x1000000000000000 };
-
 DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
@@ -79,16 +77,19 @@ DEVICE void prefetch_box(const TensorMap& map, int panel, Corner at) {
                "r"(panel * kPanelChannels), "r"(at.inner), "r"(at.middle), "r"(at.outer));
 }
 
-// With `kBlocks` above 1, the box lands in each block of the cluster, and signals each one's barrier.
+// With `kBlocks` above 1, the box lands in each block of the cluster, and signals each one's
+// barrier.
 template <int kBlocks>
 DEVICE void load_box(char* to, Barrier& full, const TensorMap& map, int panel, Corner at,
                      Reuse reuse) {
-#define LOAD_BOX(MULTICAST, BLOCKS)                                                              \
-  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" MULTICAST \
-               ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6}], [%2], " BLOCKS "%7;" ::"r"(shared_address(to)), \
-               "l"(&map), "r"(shared_address(&full)), "r"(panel * kPanelChannels), "r"(at.inner), \
-               "r"(at.middle), "r"(at.outer), "l"(u64(reuse)), "h"(u16((1 << kBlocks) - 1))       \
-               : "memory")
+#define LOAD_BOX(MULTICAST, BLOCKS)                                                           \
+  asm volatile(                                                                               \
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" MULTICAST \
+      ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6}], [%2], " BLOCKS                           \
+      "%7;" ::"r"(shared_address(to)),                                                        \
+      "l"(&map), "r"(shared_address(&full)), "r"(panel * kPanelChannels), "r"(at.inner),      \
+      "r"(at.middle), "r"(at.outer), "l"(u64(reuse)), "h"(u16((1 << kBlocks) - 1))            \
+      : "memory")
   if constexpr (kBlocks == 1) {
     LOAD_BOX("", "");
   } else {

@@ -71,7 +71,7 @@ DEVICE Corner query_corner(const Tile& tile, int group) {
 DEVICE Corner key_corner(const AttentionParameters& p, const Tile& tile, int key) {
   if constexpr (kPageSize > 0) {
     const int page = key < tile.stored_keys ? tile.page_of(p, key) : p.pages;
-    return {int(u32(key) % kPageSize), tile.kv_head, page};
+    return {int(key % kPageKeys), tile.kv_head, page};
   }
   return {tile.first_key + key, tile.kv_head, kPacked ? 0 : tile.batch};
 }
@@ -89,7 +89,7 @@ DEVICE void prefetch_queries(const HopperParameters& parameters, const Tile& til
 // Starts the first tile on its way while the kernel before this one ends.
 DEVICE void prefetch_first_tile(const HopperParameters& parameters) {
   prefetch_map(parameters.q), prefetch_map(parameters.k), prefetch_map(parameters.v);
-  if constexpr (!kPacked && !kKvLens && !kKeyMask) {  // else finding it reads global memory
+  if constexpr (!kTileReadsMemory) {
     Piece piece;
     find_piece(parameters.attention, 0, piece);
     const Tile tile = tile_of(parameters.attention, piece);
@@ -144,6 +144,7 @@ DEVICE void load_keys_and_values(Shared& shared, const HopperParameters& paramet
   constexpr int kBoxes = kKeys / kBoxKeys / kCluster;
   const AttentionParameters& p = parameters.attention;
   const int box = kBoxes > 1 ? lane_index() : cluster_rank();
+  const Reuse reuse = p.order.row_tiles == 1 && kPack == kGroupSize ? Reuse::once : Reuse::often;
   Cursor cursor{.parity = 1};
   u32 tail_parity = 0;
   Piece piece;
@@ -158,7 +159,7 @@ DEVICE void load_keys_and_values(Shared& shared, const HopperParameters& paramet
 #pragma unroll
           for (int panel = 0; panel < kPanels; ++panel) {
             load_box<kCluster>(to.panels[panel] + box * kBoxKeys * kPanelRowBytes, full, map, panel,
-                               corner, Reuse::often);
+                               corner, reuse);
           }
         }
       };

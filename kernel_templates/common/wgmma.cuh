@@ -11,9 +11,10 @@ struct Descriptor {
 
   // Only a transposed operand steps from panel to panel by itself.
   template <int kTileRows>
-  static DEVICE Descriptor of(const SharedTile<kTileRows>& tile) {
+  static DEVICE Descriptor of(const SharedTile<kTileRows>* tiles, int index) {
     constexpr u32 kAddressBits = 0x3fff;  // those above name the block within its cluster
-    return {(shared_address(&tile) / 16 & kAddressBits) | tile.kPanelBytes / 16 << 16};
+    const u32 first = (shared_address(tiles) / 16 & kAddressBits) | tiles->kPanelBytes / 16 << 16;
+    return {first + index * u32(sizeof(*tiles) / 16)};
   }
 
   DEVICE Descriptor plus(int bytes) const { return {low + bytes / 16}; }
@@ -27,13 +28,6 @@ struct Descriptor {
 // Comes between ordinary instructions on a register and a product that uses it.
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-// Keeps the compiler from moving any use of `values` across this point.
-template <int kSize>
-DEVICE void pin(float (&values)[kSize]) {
-#pragma unroll
-  for (float& value : values) asm volatile("" : "+f"(value)::"memory");
-}
 
 // Waits for `result`, while the newest `kPending` groups of products may run on.
 template <int kPending, int kSize>

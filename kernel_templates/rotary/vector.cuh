@@ -1,7 +1,7 @@
 // Rotary embedding of q and k in one launch.
 //
-// A thread turns kVector pairs of one token in each of kHeadsAThread heads. It reads the tables once,
-// and has all of its loads in flight before it uses the first.
+// A thread turns kVector pairs of one token in each of kHeadsAThread heads. It reads the tables
+// once, and has all of its loads in flight before it uses the first.
 #include "common/ptx.cuh"
 #include "rotary/parameters.cuh"
 
@@ -34,8 +34,8 @@ DEVICE u32 fma_pairs(u32 a, u32 b, u32 c) {
   return result;
 }
 
-// Rounds each product and sum to 16 bits, as eager PyTorch does. All go through fma, since sm_80 has
-// no other bf16 arithmetic.
+// Rounds each product and sum to 16 bits, as eager PyTorch does. All go through fma, since sm_80
+// has no other bf16 arithmetic.
 DEVICE void turn(Vector<false>& x, Vector<false>& y, const Vector<false>& cos,
                  const Vector<false>& sin) {
   constexpr u32 kSigns = 0x80008000;  // also two minus zeros, which leave any product as it is
@@ -125,7 +125,8 @@ extern "C" __global__ __launch_bounds__(kThreads) void rotary(
     if (has_second) held[i][1] = row[second];
   });
   if (turns) {
-    const i64 position = kPositionIds ? p.position_ids[batch * p.position_ids_stride + token] : token;
+    const i64 position =
+        kPositionIds ? p.position_ids[batch * p.position_ids_stride + token] : token;
     const Angles cos = load_angles(p.cos, position, p.positions, column);
     const Angles sin = load_angles(p.sin, position, p.positions, column);
 #pragma unroll

@@ -95,7 +95,10 @@ std::string fetch(const Program& program, GetSize get_size, GetBytes get_bytes) 
 std::string nvrtc_version() { return nvrtc().version; }
 
 const std::vector<std::string>& compile_options() {
-  static const std::vector<std::string> options{"--std=c++20", "--ptxas-options=-v"};
+  // Warning 177 is for an unused constant.
+  static const std::vector<std::string> options{"--std=c++20",
+                                                "--device-as-default-execution-space",
+                                                "--diag-suppress=177", "--ptxas-options=-v"};
   return options;
 }
 

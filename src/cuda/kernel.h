@@ -31,8 +31,8 @@ struct BlockShape {
 
 // A function of a module, which must outlive it. It takes one struct, by value.
 //
-// From sm_90 on it may start before the kernel ahead of it in the stream has ended, and so must call
-// wait_for_earlier_kernels() before it touches global memory.
+// From sm_90 on it may start before the kernel ahead of it in the stream has ended, and so must
+// call wait_for_earlier_kernels() before it touches global memory.
 class Kernel {
  public:
   Kernel(const Module& module, const char* name, BlockShape shape, const Gpu& gpu);

@@ -180,6 +180,7 @@ class AttentionOp final : public Op {
     const Shape shape(problem);
     return {{"seq_len", shape.seq_len},
             {"kv_len", shape.kv_len},
+            {"lanes", std::int64_t{shape.batch} * shape.kv_heads},
             {"all_rows", shape.tokens() * shape.heads}};
   }
 };

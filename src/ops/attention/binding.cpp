@@ -31,7 +31,9 @@ float positive_float(const char* name, double given, double product) {
 }
 
 // A packed batch's longest sequence. It only guides the schedule, so a wrong one costs only time.
-int longest(double hint, int total) { return hint >= 1 && hint < total ? static_cast<int>(hint) : total; }
+int longest(double hint, int total) {
+  return hint >= 1 && hint < total ? static_cast<int>(hint) : total;
+}
 
 }  // namespace
 

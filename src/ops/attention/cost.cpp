@@ -17,7 +17,8 @@ double keys_seen(const Shape& shape) {
   return keys;
 }
 
-// How many times the useful work a config does, through ragged tiles and a last wave that is not full.
+// How many times the useful work a config does, through ragged tiles and a last wave that is not
+// full.
 double padding_factor(const Shape& shape, const Config& config, const Gpu& gpu) {
   const auto setting = [&](std::string_view name, double absent) {
     return config.parameters.contains(name) ? std::max(config.at(name), 1) : absent;
@@ -34,7 +35,7 @@ double padding_factor(const Shape& shape, const Config& config, const Gpu& gpu) 
   const double lanes = 1.0 * shape.batch * shape.kv_heads;
   const double waves = lanes * std::ceil(lane_rows / rows) / workers;
   const double blocks = std::ceil(keys_seen(shape) / keys);
-  const bool cuts = config.parameters.contains("cut_rounds") && config.at("cut_rounds") > 0;
+  const bool cuts = config.parameters.contains("cut") && config.at("cut") > 0;
   const bool evens_out = waves > 1 && (cuts || !shape.has_equal_tiles());
   const double blocks_a_worker = evens_out ? std::ceil(waves * blocks) : std::ceil(waves) * blocks;
   return blocks_a_worker * keys * rows * workers / (lanes * lane_rows * keys_seen(shape));
@@ -51,8 +52,8 @@ Work work_of(const Shape& shape) {
           .bytes = 4 * (tokens * shape.heads + stored_keys * shape.kv_heads) * shape.head_dim};
 }
 
-// In fractions of the run time: what the winner would lose to padding, and a little for each doubling
-// of a size, since other tiles may then be better.
+// In fractions of the run time: what the winner would lose to padding, and a little for each
+// doubling of a size, since other tiles may then be better.
 double transfer_cost(const Shape& wanted, const Shape& tuned, const Config& winner,
                      const Gpu& gpu) {
   constexpr double kCostOfDoubling = 0.02;

@@ -46,7 +46,7 @@ Tiling::Tiling(const Config& settings, int workers_at_once, int sm_count)
       cluster(optional_setting(settings, "cluster", 1)),
       channels(settings.at("channels")),
       most_workers(optional_setting(settings, "persistent", 0) != 0 ? workers_at_once : INT32_MAX),
-      cut_rounds(optional_setting(settings, "cut_rounds", 0)),
+      cuts(optional_setting(settings, "cut", 0) != 0),
       handover_bytes(optional_setting(settings, "handover_bytes", 0)),
       decode_blocks(optional_setting(settings, "fill", 0) * sm_count) {}
 
@@ -70,7 +70,7 @@ Layout::Layout(const Shape& shape, int mask_keys, const Tiling& tiling)
     return;
   }
   schedule_ = kernel::Schedule::of(tiles_, tiling.most_workers, ceil_div(shape.kv_len, tiling.keys),
-                                   tiling.cut_rounds);
+                                   tiling.cuts);
   blocks_ = schedule_.workers.value * tiling.cluster;
   if (schedule_.cuts()) {
     states_ = reserve(static_cast<std::size_t>(tiling.handover_bytes) * blocks_);

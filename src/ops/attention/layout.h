@@ -14,7 +14,8 @@ struct Tiling {
 
   int rows, keys, pack, cluster, channels;
   int most_workers;
-  int cut_rounds, handover_bytes;
+  bool cuts;
+  int handover_bytes;
   int decode_blocks;  // how many a split aims for; 0 unless the template splits
 };
 

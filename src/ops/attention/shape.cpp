@@ -26,7 +26,8 @@ Shape::Shape(const Problem& problem)
 
 void check_rows(const Shape& shape) {
   // Each sequence of a packed batch may add an empty tile.
-  const double rows = static_cast<double>(shape.tokens() + (shape.packed ? shape.batch : 0)) * shape.heads;
+  const double rows =
+      static_cast<double>(shape.tokens() + (shape.packed ? shape.batch : 0)) * shape.heads;
   if (rows > static_cast<double>(kMaxSize)) {
     throw Error(ErrorKind::usage, "tokens times heads is {:.0f}; the limit is {}", rows, kMaxSize);
   }

@@ -36,7 +36,8 @@ Keys rotary_keys() {
 
 class RotaryOp final : public Op {
  public:
-  RotaryOp() : Op("rotary", rotary_keys(), {builtin_template("rotary", "vector", kLaunchVersion)}) {}
+  RotaryOp()
+      : Op("rotary", rotary_keys(), {builtin_template("rotary", "vector", kLaunchVersion)}) {}
 
   [[nodiscard]] std::unique_ptr<Plan> load(const Problem& problem, const Config& config,
                                            const Gpu& gpu,
