@@ -2,9 +2,8 @@ find_package(CLI11 2.1 REQUIRED)
 
 tilewright_layer(cli USES tuner EXCLUDE main.cpp)
 target_link_libraries(tilewright_cli PRIVATE CLI11::CLI11)
-# CLI11 is slow to optimise, and runs only once.
 set_source_files_properties(command_line.cpp PROPERTIES
-  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS "TILEWRIGHT_VERSION=\"${PROJECT_VERSION}\"")
+  COMPILE_DEFINITIONS "TILEWRIGHT_VERSION=\"${PROJECT_VERSION}\"")
 
 add_executable(tilewright main.cpp)
 target_link_libraries(tilewright PRIVATE tilewright_cli)

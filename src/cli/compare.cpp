@@ -179,9 +179,14 @@ int run_compare(Options& options, const Shared& shared) {
 
   // A check that compared nothing must not pass.
   const bool fails = options.check && (pairs == 0 || regressions > 0);
-  logger().log(fails ? spdlog::level::err : spdlog::level::info,
-               "{} of {} results that have a counterpart in '{}' are worse beyond the noise",
-               regressions, pairs, columns.front());
+  const auto level = fails ? spdlog::level::err : spdlog::level::info;
+  if (pairs == 0) {
+    logger().log(level, "no other column shares a line with '{}'; see --reference and --by",
+                 columns.front());
+  } else {
+    logger().log(level, "{} of {} results are worse than '{}' beyond the noise", regressions, pairs,
+                 columns.front());
+  }
   return fails ? kFailed : kDone;
 }
 

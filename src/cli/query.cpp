@@ -19,21 +19,20 @@ struct Options {
 };
 
 // With no GPU at hand, the most useful answer is for one that has results.
-Gpu stand_in_gpu(const Suite& suite, const Catalog& catalog, const std::vector<Gpu>& known) {
+Gpu stand_in_gpu(const Suite& suite, const Catalog& catalog, const Store& store) {
   for (const Workload& workload : suite.workloads) {
     const std::vector<Gpu> tuned = catalog.gpus_of_family(workload.problem);
     if (!tuned.empty()) return tuned.front();
   }
+  const std::vector<Gpu> known = known_gpus(store, shipped_winners());
   return known.empty() ? gpu_for_target("sm_80") : known.front();
 }
 
 Gpu choose_gpu(const Options& options, const Suite& suite, const Store& store,
                const Catalog& catalog) {
-  const std::optional<Gpu> local = local_gpu();
-  if (local && options.gpu.empty()) return *local;
-  const std::vector<Gpu> known = known_gpus(store, shipped_winners());
-  if (!options.gpu.empty()) return resolve_gpu(options.gpu, known);
-  Gpu gpu = stand_in_gpu(suite, catalog, known);
+  if (!options.gpu.empty()) return resolve_gpu(options.gpu, known_gpus(store, shipped_winners()));
+  if (std::optional<Gpu> local = local_gpu()) return *local;
+  Gpu gpu = stand_in_gpu(suite, catalog, store);
   logger().info("there is no GPU here, so this answers for {}; --gpu names another", gpu.name);
   return gpu;
 }

@@ -153,9 +153,15 @@ class TreeBuilder {
   std::size_t line_ = 1;
 };
 
-bool needs_escape(char letter) {
-  return letter < ' ' || letter > '~' || letter == '"' || letter == '\\';
-}
+// A table, as every byte of every row is looked up.
+constexpr std::array<bool, 256> kNeedsEscape = [] {
+  std::array<bool, 256> table{};
+  for (int byte = 0; bool& needs : table) {
+    needs = byte < ' ' || byte > '~' || byte == '"' || byte == '\\';
+    ++byte;
+  }
+  return table;
+}();
 
 }  // namespace
 
@@ -197,12 +203,13 @@ JsonWriter& JsonWriter::key(std::string_view name) {
 }
 
 JsonWriter& JsonWriter::text(std::string_view value) {
-  if (std::ranges::any_of(value, [](char letter) { return needs_escape(letter); })) {
+  if (std::ranges::any_of(value, [](unsigned char byte) { return kNeedsEscape[byte]; })) {
     return literal(
         Json(value).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
   }
   literal("\"");
-  json_.append(value).push_back('"');
+  json_ += value;
+  json_ += '"';
   return *this;
 }
 

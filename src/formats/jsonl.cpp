@@ -1,5 +1,6 @@
 #include "formats/jsonl.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <string_view>
@@ -11,6 +12,10 @@
 namespace tilewright {
 namespace {
 
+constexpr std::size_t kChunkBytes = std::size_t{1} << 19;
+constexpr std::size_t kChunkLines = 512;
+constexpr std::size_t kChunksAhead = 4;
+
 std::string_view without_wrapping(std::string_view line) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   constexpr std::string_view kWrapping = " \t\r|";
@@ -18,6 +23,33 @@ std::string_view without_wrapping(std::string_view line) {
   const std::size_t first = line.find_first_not_of(kWrapping);
   if (first == line.npos) return {};
   return line.substr(first, line.find_last_not_of(kWrapping) + 1 - first);
+}
+
+// Timestamps are compared as text, so another spelling would be put in the wrong order.
+void check_timestamp(std::string_view timestamp) {
+  const auto fits = [](char given, char form) {
+    return form == '0' ? given >= '0' && given <= '9' : given == form;
+  };
+  if (std::ranges::equal(timestamp, std::string_view("0000-00-00T00:00:00Z"), fits)) return;
+  throw Error(ErrorKind::usage, "'ts' must be UTC, as in 2025-11-10T22:11:46Z, not '{:.40}'",
+              timestamp);
+}
+
+std::deque<Row> parse_lines(const std::vector<std::string>& lines, const std::string& origin,
+                            std::int64_t line_number) {
+  std::deque<Row> rows;
+  for (const std::string& line : lines) {
+    try {
+      if (!line.empty()) check_timestamp(rows.emplace_back(read_row(line)).summary.timestamp);
+    } catch (const Error& error) {
+      const bool is_indented_json = line == "{" || line == "[";
+      throw Error(
+          ErrorKind::usage, "{}:{}: {}", origin, line_number,
+          is_indented_json ? "not JSONL: each row must be one object on one line" : error.what());
+    }
+    ++line_number;
+  }
+  return rows;
 }
 
 }  // namespace
@@ -39,27 +71,43 @@ RowReader::RowReader(std::istream& input, std::string origin)
     : input_(&input), origin_(std::move(origin)), line_(kMaxRowBytes + sizeof "\r") {}
 
 std::optional<Row> RowReader::next() {
-  while (!input_->eof()) {
-    ++line_number_;
-    input_->getline(line_.data(), std::ssize(line_));
-    if (input_->bad()) throw Error(ErrorKind::storage, "{}:{}: cannot read", origin_, line_number_);
-    if (input_->fail() && !input_->eof()) {
-      throw Error(ErrorKind::usage, "{}:{}: the line is longer than {} bytes", origin_,
-                  line_number_, kMaxRowBytes);
-    }
-    const auto length = static_cast<std::size_t>(input_->gcount()) - (input_->eof() ? 0 : 1);
-    const std::string_view text = without_wrapping({line_.data(), length});
-    if (text.empty()) continue;
-    try {
-      return read_row(text);
-    } catch (const Error& error) {
-      const bool is_indented_json = text == "{" || text == "[";
-      throw Error(
-          ErrorKind::usage, "{}:{}: {}", origin_, line_number_,
-          is_indented_json ? "not JSONL: each row must be one object on one line" : error.what());
-    }
+  while (rows_.empty()) {
+    read_ahead();
+    if (chunks_.empty()) return std::nullopt;
+    std::future<std::deque<Row>> chunk = std::move(chunks_.front());
+    chunks_.pop_front();
+    rows_ = chunk.get();
   }
-  return std::nullopt;
+  Row row = std::move(rows_.front());
+  rows_.pop_front();
+  return row;
+}
+
+std::optional<std::string_view> RowReader::read_line() {
+  if (input_->eof()) return std::nullopt;
+  ++lines_read_;
+  input_->getline(line_.data(), std::ssize(line_));
+  if (input_->bad()) throw Error(ErrorKind::storage, "{}:{}: cannot read", origin_, lines_read_);
+  if (input_->fail() && !input_->eof()) {
+    throw Error(ErrorKind::usage, "{}:{}: the line is longer than {} bytes", origin_, lines_read_,
+                kMaxRowBytes);
+  }
+  return std::string_view(line_.data(), input_->gcount() - (input_->eof() ? 0 : 1));
+}
+
+void RowReader::read_ahead() {
+  while (chunks_.size() < kChunksAhead && !input_->eof()) {
+    const std::int64_t first_line = lines_read_ + 1;
+    std::vector<std::string> lines;
+    for (std::size_t bytes = 0; bytes < kChunkBytes && lines.size() < kChunkLines;) {
+      const std::optional<std::string_view> line = read_line();
+      if (!line) break;
+      bytes += lines.emplace_back(without_wrapping(*line)).size();
+    }
+    // A short input, such as the shipped winners in a host program, starts no thread.
+    chunks_.push_back(std::async(first_line == 1 ? std::launch::deferred : std::launch::async,
+                                 parse_lines, std::move(lines), origin_, first_line));
+  }
 }
 
 RowFiles::RowFiles(std::vector<std::string> paths) : paths_(std::move(paths)) {}

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <fstream>
+#include <future>
 #include <istream>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/row.h"
@@ -14,8 +17,8 @@ namespace tilewright {
 // Throws ErrorKind::usage, with the reason. A pipe will do.
 std::ifstream open_input(const std::string& path);
 
-// Reads rows one at a time, in bounded memory. It passes over blank lines, byte order marks,
-// carriage returns, and the bars around a row that was copied from a table.
+// Reads rows in order and in bounded memory; a long input is parsed on several threads. It passes
+// over blank lines, byte order marks, carriage returns, and the bars around a row from a table.
 class RowReader {
  public:
   // `origin` names the input in errors. The input must outlive the reader.
@@ -25,10 +28,15 @@ class RowReader {
   std::optional<Row> next();
 
  private:
+  std::optional<std::string_view> read_line();
+  void read_ahead();
+
   std::istream* input_;
   std::string origin_;
   std::vector<char> line_;
-  std::int64_t line_number_ = 0;
+  std::int64_t lines_read_ = 0;
+  std::deque<std::future<std::deque<Row>>> chunks_;
+  std::deque<Row> rows_;
 };
 
 // The rows of several files, one file after another. "-" is the standard input.

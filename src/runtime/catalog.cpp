@@ -29,13 +29,15 @@ Origin origin_of(const Record& winner, const Problem& problem, const Gpu& gpu) {
 }
 
 // Nearness reads a config's parameters, which an old or imported one may lack or have at any value.
-bool is_on_grid(const Op& op, const Config& config) {
+// Unlike Op::adapt, this asks nothing of legality, and so is cheap enough for every winner.
+std::optional<Config> on_todays_grid(const Op& op, Config config) {
   const Template* current = op.find_template(config.template_name);
-  return current != nullptr && std::ranges::all_of(current->space.axes(), [&](const auto& axis) {
-           const auto given = config.parameters.find(axis.name);
-           return given != config.parameters.end() &&
-                  std::ranges::count(axis.values, given->second) != 0;
-         });
+  if (current == nullptr) return std::nullopt;
+  for (const Space::Axis& axis : current->space.axes()) {
+    const auto given = config.parameters.try_emplace(axis.name, axis.values.front()).first;
+    if (std::ranges::count(axis.values, given->second) == 0) return std::nullopt;
+  }
+  return config;
 }
 
 // A query must answer, so a store that fails under it costs only a warning.
@@ -108,8 +110,7 @@ std::vector<Answer> Catalog::best_answers(const Problem& problem, const Gpu& gpu
   std::vector<std::pair<Rank, const Winner*>> ranked;
   for (const Winner& winner : *family) {
     const Record& record = winner.record;
-    const std::optional<Config> config =
-        is_on_grid(op, record.config) ? record.config : op.adapt(record.config, problem, gpu);
+    const std::optional<Config> config = on_todays_grid(op, record.config);
     if (!config) continue;
     const Rank rank{.origin = origin_of(record, problem, gpu),
                     .is_other_arch = record.gpu.arch != gpu.arch,

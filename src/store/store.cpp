@@ -124,8 +124,8 @@ void Store::open() const {
     throw Error(ErrorKind::storage, "'{}' is not a database", path_.string());
   }
   if (schema_version(*database) == 0 && !may_create) return;
-  database->execute(kSettings);
   migrate(*database);
+  database->execute(kSettings);  // only now: the cache is sized in pages, which a migration sets
   database_ = std::move(database);
 }
 

@@ -15,6 +15,7 @@ Entry::Entry(Row row)
       gpu(std::move(row.summary.gpu)),
       timing(row.summary.timing),
       is_foreign(!row.record) {
+  json.shrink_to_fit();  // an import holds two batches of these
   if (is_foreign) return;
   const Record& record = *row.record;
   family = family_key(record.workload.problem);

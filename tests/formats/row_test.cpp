@@ -177,11 +177,19 @@ TEST(RowReader, PassesOverWhatEditorsAdd) {
   EXPECT_EQ(read_all(""), "");
 }
 
+TEST(RowReader, KeepsOrderAndLineNumbersInALongInput) {
+  std::string rows;
+  for (int i = 1; i <= 3000; ++i) rows += fixture::foreign_row(i) + "\n";
+  EXPECT_TRUE(read_all(rows) == rows);
+  EXPECT_REFUSAL(read_all(rows + "oops\n" + rows + "oops"), "rows.jsonl:3001: ");
+}
+
 TEST(RowReader, NamesTheLine) {
   const std::string row = format_row(winner()) + "\n";
   EXPECT_REFUSAL(read_all(row + "\n" + row.substr(0, 50)), "rows.jsonl:3: not valid JSON");
   EXPECT_REFUSAL(read_all(row + std::string(2 * kMaxRowBytes, ' ')),
                  "rows.jsonl:2: the line is longer");
+  EXPECT_REFUSAL(read_all(edited(row, "/ts", "2025-11-10T23:11:46+01:00")), ":1: 'ts' must be UTC");
   EXPECT_REFUSAL(read_all("{\n  \"ts\": 1\n}"), "rows.jsonl:1: not JSONL");
 }
 
