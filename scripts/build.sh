@@ -1,7 +1,7 @@
 # Installing and building, for ./run and .ci/run, which set $root and source this file.
 # shellcheck shell=bash
 
-build_folder=$root/build
+build_folder=${root:?}/build
 torch_venv=$root/.deps/torch
 readonly torch_requirement='torch==2.11.*'
 
