@@ -31,8 +31,8 @@ tuner::DeviceInfo describe(int ordinal) {
 Rig::Rig(int ordinal)
     : worker_(describe(ordinal), tuner::worker_program(), {std::to_string(ordinal)}),
       device_(worker_, tuner::nvml_probe(ordinal)),
-      pool_(tuner::CompilerProcess{.program = tuner::sibling_program("tilewright-compiler"),
-                                   .stop = stop_compiles_.get_token()},
+      pool_(tuner::CompilerProcess({.program = tuner::sibling_program("tilewright-compiler"),
+                                    .stop = stop_compiles_.get_token()}),
             usable_cores()),
       trials_(device_, pool_) {
   tuner::catch_interrupts();

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <memory>
 #include <stop_token>
 
 #include "core/messages.h"
@@ -14,19 +15,30 @@ struct CompileTimedOut : Error {
       : Error(ErrorKind::compile, "NVRTC did not finish in {} ms", limit.count()) {}
 };
 
-// Compiles what the cache lacks in a process of its own, since a thread that is stuck in NVRTC
-// cannot be stopped. A CompilePool takes one of these.
-struct CompilerProcess {
-  std::filesystem::path program;  // tilewright-compiler
-  cuda::CubinCache cache{};
-  std::chrono::milliseconds limit{120'000};
-  std::stop_token stop{};  // ends the compiles under way
+// A CompilePool's compiler. What the cache lacks goes to a child process, since a thread that is
+// stuck in NVRTC cannot be stopped. Thread-safe; copies share their idle children.
+class CompilerProcess {
+ public:
+  struct Settings {
+    std::filesystem::path program;  // tilewright-compiler
+    cuda::CubinCache cache{};
+    std::chrono::milliseconds limit{120'000};
+    std::stop_token stop{};  // ends the compiles under way
+  };
+
+  explicit CompilerProcess(Settings settings);
 
   // Throws ErrorKind::compile if NVRTC refuses the source, crashes or hangs.
   cuda::Compiled operator()(const cuda::KernelSource& source) const;
+
+ private:
+  class IdleChildren;
+
+  Settings settings_;
+  std::shared_ptr<IdleChildren> idle_;
 };
 
-// The child's side: compiles one source into the cache.
-void serve_compile(const Channel& parent);
+// The child's side: compiles sources into the cache until its parent leaves.
+void serve_compiles(const Channel& parent);
 
 }  // namespace tilewright::tuner

@@ -64,6 +64,7 @@ std::vector<Result> tune(std::span<const Workload> workloads, const Options& opt
   for (const Workload& workload : workloads) results.push_back({workload});
   std::vector<Job> jobs;
   for (Result& result : results) {
+    throw_if_interrupted();
     contain_failure(result, [&] { jobs.push_back({&result, Tuning(result.workload, shared)}); });
   }
   // Small problems tend to have kernels that compile quickly, and keep the GPU busy meanwhile.
@@ -120,8 +121,14 @@ std::vector<Config> candidates(const Problem& problem, const Gpu& gpu,
   if (configs.empty()) {
     throw Error(ErrorKind::unsupported, "no template serves {} on the {}", problem.key(), gpu.name);
   }
-  if (template_name.empty()) return configs;
-  std::erase_if(configs, [&](const Config& each) { return each.template_name != template_name; });
+  std::erase_if(configs, [&](const Config& each) {
+    return !template_name.empty() && each.template_name != template_name;
+  });
+  configs.shrink_to_fit();
+  if (configs.size() > kMaxCandidates) {
+    throw Error(ErrorKind::unsupported, "it has {} legal configs, and a search takes at most {}",
+                configs.size(), kMaxCandidates);
+  }
   if (configs.empty()) {
     throw Error(ErrorKind::unsupported, "the template '{}' does not serve {} on the {}",
                 template_name, problem.key(), gpu.name);

@@ -13,6 +13,9 @@
 
 namespace tilewright::tuner {
 
+// The legal configs that one workload may have.
+inline constexpr std::size_t kMaxCandidates = 100'000;
+
 struct Options {
   std::optional<double> budget_seconds{};
   std::string template_name{};    // empty: all of them
@@ -57,7 +60,7 @@ std::vector<Result> tune(std::span<const Workload> workloads, const Options& opt
 void require_template(std::span<const Workload> workloads, const std::string& name);
 
 // The legal configs of one template, or of all if the name is empty. Throws
-// ErrorKind::unsupported if there is none.
+// ErrorKind::unsupported if there is none, or more than kMaxCandidates.
 std::vector<Config> candidates(const Problem& problem, const Gpu& gpu,
                                const std::string& template_name);
 
