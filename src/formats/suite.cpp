@@ -57,7 +57,7 @@ Workload parse_workload(const Op& op, Values typed) {
   return workload;
 }
 
-Workload named(Workload workload) {
+Workload named(const Workload& workload) {
   return workload.name.empty() ? workload_of(workload.problem, workload.conditions) : workload;
 }
 
