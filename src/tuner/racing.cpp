@@ -31,7 +31,9 @@ Rules rules_for(Load load, bool is_exhaustive) {
               .final = benchmark_method(Timing::device, load)};
   rules.final.checks_error_bound = true;
   if (is_exhaustive) {
-    rules.screening = {.rounds = 5, .graph_ms = 2, .rest_ms = 10};
+    // More samples than any stage of an ordinary run takes, so none of its times is reused.
+    rules.screening = {.rounds = 7, .graph_ms = 2, .rest_ms = 10};
+    rules.heat.rounds = rules.screening.rounds;
     rules.give_up_ratio = 0;
     rules.to_heat.places *= 2;
     rules.to_final.places *= 2;

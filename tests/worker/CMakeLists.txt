@@ -1,0 +1,1 @@
+tilewright_tests(worker tilewright_worker)
