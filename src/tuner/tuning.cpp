@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <set>
+#include <utility>
 
 #include "core/log.h"
 #include "ops/registry.h"
@@ -282,60 +283,66 @@ std::optional<Config> Tuning::incumbent() const {
   return answer.config;
 }
 
+// The default joins the leaders, to be timed again beside them.
+std::vector<Config> Tuning::heat_entrants() const {
+  std::vector<Config> entrants = configs_of(standings(rules_.to_heat));
+  if (entrants.empty()) {
+    throw Error(ErrorKind::device, "none of the {} configs tried works; --force tries them again",
+                tried_.size());
+  }
+  const Config& by_default = candidates_.front();
+  if (tried_.contains(by_default.key()) && !has_failed(by_default) && !is_barred(by_default)) {
+    add_once(entrants, by_default);
+  }
+  return entrants;
+}
+
+Tuning::Field Tuning::hold_heat(const std::vector<Config>& entrants) {
+  std::vector<std::string> rivals;
+  for (const BaselineInfo& baseline : shared_.trials->baselines(workload_)) {
+    if (!baseline.is_floor && rivals.size() < kMostRivals) rivals.push_back(baseline.name);
+  }
+  Field next;
+  if (rivals.size() == 1) next.rivals = std::exchange(rivals, {});  // it has nobody to beat
+
+  std::vector<Record> of_configs;
+  std::vector<Record> of_rivals;
+  for (const Record& record : race(screening_, entrants, rivals, rules_.heat)) {
+    keep(record);
+    (record.is_baseline() ? of_rivals : of_configs).push_back(record);
+  }
+  next.finalists = configs_of(leaders(of_configs, rules_.to_final));
+  for (const Record& record : leaders(of_rivals, kFastest)) next.rivals.push_back(record.baseline);
+  return next;
+}
+
 // A config that fails here leaves its place to another, so this repeats until a final is won.
 void Tuning::close(const Deadlines& deadlines) {
   while (true) {
-    std::vector<Config> entrants = configs_of(standings(rules_.to_heat));
-    if (entrants.empty()) {
-      throw Error(ErrorKind::device, "none of the {} configs tried works; --force tries them again",
-                  tried_.size());
-    }
-    const Config& by_default = candidates_.front();
-    if (tried_.contains(by_default.key()) && !has_failed(by_default) && !is_barred(by_default)) {
-      add_once(entrants, by_default);
-    }
-    std::vector<std::string> rivals;
-    for (const BaselineInfo& baseline : shared_.trials->baselines(workload_)) {
-      if (!baseline.is_floor && rivals.size() < kMostRivals) rivals.push_back(baseline.name);
-    }
-
-    std::vector<Record> heat;
-    std::vector<Record> rivals_heat;
-    const bool races_rivals = rivals.size() > 1;
-    for (const Record& record :
-         race(screening_, entrants, races_rivals ? rivals : std::vector<std::string>{},
-              rules_.heat)) {
-      keep(record);
-      (record.is_baseline() ? rivals_heat : heat).push_back(record);
-    }
-    if (races_rivals) {
-      rivals.clear();
-      for (const Record& record : leaders(rivals_heat, kFastest)) rivals.push_back(record.baseline);
-    }
+    const std::vector<Config> entrants = heat_entrants();
+    const Field field = hold_heat(entrants);
     const bool lost_one =
         std::ranges::any_of(entrants, [&](const Config& config) { return has_failed(config); });
     if (lost_one && Clock::now() < deadlines.search) continue;
-    const std::vector<Config> finalists = configs_of(leaders(heat, rules_.to_final));
-    if (!finalists.empty() && hold_final(finalists, rivals)) return;
+    if (!field.finalists.empty() && hold_final(field)) return;
   }
 }
 
-bool Tuning::hold_final(const std::vector<Config>& finalists,
-                        const std::vector<std::string>& rivals) {
+bool Tuning::hold_final(const Field& field) {
   const std::optional<Config> holder = incumbent();
-  std::vector<Config> configs = finalists;
+  std::vector<Config> configs = field.finalists;
   if (holder) add_once(configs, *holder);
 
   std::vector<Record> finishers;
-  for (const Record& record : race(workload_, configs, rivals, rules_.final)) {
+  for (const Record& record : race(workload_, configs, field.rivals, rules_.final)) {
     if (record.status == Status::ok) {
       finishers.push_back(record);
     } else {
       keep(record);
     }
   }
-  const bool has_challenger =
-      std::ranges::any_of(finalists, [&](const Config& config) { return !has_failed(config); });
+  const bool has_challenger = std::ranges::any_of(
+      field.finalists, [&](const Config& config) { return !has_failed(config); });
   const std::optional<std::size_t> winner = pick_winner(finishers, holder);
   if (!has_challenger || !winner) return false;
   winner_ = shared_.journal->flushed().add_final(std::move(finishers), *winner);

@@ -46,6 +46,11 @@ class Tuning {
   void describe(Result& result) const;
 
  private:
+  struct Field {
+    std::vector<Config> finalists;
+    std::vector<std::string> rivals;
+  };
+
   [[nodiscard]] bool serves_as_screening(const Problem& smaller) const;
   void read_store();
   [[nodiscard]] bool is_settled() const;
@@ -63,7 +68,9 @@ class Tuning {
   [[nodiscard]] std::optional<Config> incumbent() const;
   std::vector<Record> race(const Workload& workload, const std::vector<Config>& configs,
                            const std::vector<std::string>& baselines, const Method& method);
-  bool hold_final(const std::vector<Config>& finalists, const std::vector<std::string>& rivals);
+  [[nodiscard]] std::vector<Config> heat_entrants() const;
+  Field hold_heat(const std::vector<Config>& entrants);
+  bool hold_final(const Field& field);
   void keep(const Record& record);
 
   Shared shared_;

@@ -117,7 +117,6 @@ Reply Session::serve(const Request& request) {
 
 Reply Session::race(const Request& request) {
   const Problem& problem = request.workload.problem;
-  const Method& method = request.method;
   const std::vector<Baseline> baselines = find_harness(problem.op).baselines(problem);
 
   std::vector<Entrant> entrants(request.contenders.size());
@@ -135,26 +134,10 @@ Reply Session::race(const Request& request) {
       entrant.baseline = &*found;
     }
     check(entrant, request.workload);
-    if (entrant.plan && method.checks_error_bound) check_error_bound(entrant, problem);
+    if (entrant.plan && request.method.checks_error_bound) check_error_bound(entrant, problem);
   }
 
-  std::vector<Entrant*> field;
-  for (Entrant& entrant : entrants) {
-    if (method.rounds == 0 || !entrant.deserves_timing()) continue;
-    prepare_timing(entrant, request);
-    field.push_back(&entrant);
-  }
-  std::mt19937 random(std::random_device{}());
-  for (int round = 0; round < method.rounds; ++round) {
-    std::ranges::shuffle(field, random);
-    for (Entrant* entrant : field) {
-      std::vector<double>& samples = entrant->outcome.samples_ms;
-      const bool has_lost =
-          method.give_up_ms > 0 && !samples.empty() && samples.back() > method.give_up_ms;
-      if (has_lost || !entrant->deserves_timing()) continue;
-      attempt(*entrant, [&] { samples.push_back(entrant->sampler.take()); });
-    }
-  }
+  time(entrants, request);
 
   Reply reply{.environment = torch_environment(), .peak_bytes = peak_bytes(device_)};
   for (Entrant& entrant : entrants) reply.outcomes.push_back(std::move(entrant.outcome));
@@ -205,6 +188,27 @@ void Session::check_error_bound(Entrant& entrant, const Problem& problem) {
     if (!entrant.outcome.message.empty()) {
       entrant.outcome.status = Status::wrong;
       return;
+    }
+  }
+}
+
+void Session::time(std::span<Entrant> entrants, const Request& request) {
+  const Method& method = request.method;
+  std::vector<Entrant*> field;
+  for (Entrant& entrant : entrants) {
+    if (method.rounds == 0 || !entrant.deserves_timing()) continue;
+    prepare_timing(entrant, request);
+    field.push_back(&entrant);
+  }
+  std::mt19937 random(std::random_device{}());
+  for (int round = 0; round < method.rounds; ++round) {
+    std::ranges::shuffle(field, random);
+    for (Entrant* entrant : field) {
+      std::vector<double>& samples = entrant->outcome.samples_ms;
+      const bool has_lost =
+          method.give_up_ms > 0 && !samples.empty() && samples.back() > method.give_up_ms;
+      if (has_lost || !entrant->deserves_timing()) continue;
+      attempt(*entrant, [&] { samples.push_back(entrant->sampler.take()); });
     }
   }
 }

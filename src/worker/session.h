@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 
 #include "core/messages.h"
 #include "ops/op.h"
@@ -33,6 +34,7 @@ class Session {
   Fixture& fixture_for(const Workload& workload);
   void check(Entrant& entrant, const Workload& workload);
   void check_error_bound(Entrant& entrant, const Problem& problem);
+  void time(std::span<Entrant> entrants, const Request& request);
   void prepare_timing(Entrant& entrant, const Request& request);
   bool attempt(Entrant& entrant, const std::function<void()>& step);
 
