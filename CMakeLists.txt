@@ -12,9 +12,16 @@ if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2)
 endif()
 
+option(TILEWRIGHT_TORCH "Build what needs LibTorch: the tuner's worker, and the tests" ON)
+
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
 include(cmake/layers.cmake)
+
+if(NOT TILEWRIGHT_TORCH)
+  list(REMOVE_ITEM TILEWRIGHT_LAYERS worker)
+  add_custom_target(tilewright-worker)  # the tuner's programs hang on this name
+endif()
 
 include(CTest)
 foreach(folder IN LISTS TILEWRIGHT_LAYERS)
@@ -22,6 +29,10 @@ foreach(folder IN LISTS TILEWRIGHT_LAYERS)
     add_subdirectory(src/${folder})
   endif()
 endforeach()
-if(BUILD_TESTING)
+if(TILEWRIGHT_TORCH AND EXISTS "${PROJECT_SOURCE_DIR}/python/CMakeLists.txt")
+  add_subdirectory(python)
+endif()
+include(cmake/install.cmake)
+if(BUILD_TESTING AND TILEWRIGHT_TORCH)
   add_subdirectory(tests)
 endif()

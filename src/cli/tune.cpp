@@ -10,6 +10,8 @@
 #include "cli/output.h"
 #include "cli/rig.h"
 #include "core/log.h"
+#include "cuda/driver.h"
+#include "runtime/problem_text.h"
 #include "tuner/tuner.h"
 
 namespace tilewright::cli {
@@ -24,6 +26,7 @@ struct TuneArguments {
   int evaluations = static_cast<int>(options.most_trials);
   int device = 0;
   bool no_shipped = false;
+  bool wanted = false;
   std::string shard;
 };
 
@@ -150,8 +153,33 @@ nlohmann::ordered_json to_json(const Result& result) {
   return row;
 }
 
+// What programs ran on this kind of GPU without a winner.
+NamedSuite read_wanted(const Shared& shared, int device) {
+  NamedSuite wanted{"wanted", {}};
+  const Gpu gpu = cuda::describe_device(device);
+  for (const std::string& key : Store(shared.database, Store::Access::read).wanted(gpu)) {
+    try {
+      wanted.suite.workloads.push_back(workload_of(parse_problem(key)));
+    } catch (const Error& error) {
+      logger().warn("leaving out the wanted problem '{}': {}", key, error.what());
+    }
+  }
+  if (wanted.suite.workloads.empty()) logger().info("no problem is wanted on {}", gpu.name);
+  return wanted;
+}
+
+std::vector<NamedSuite> suites_to_tune(const TuneArguments& arguments, const Shared& shared) {
+  if (arguments.words.empty() && !arguments.wanted) {
+    throw Error(ErrorKind::usage, "give a suite, an op and its key=value pairs, or --wanted");
+  }
+  std::vector<NamedSuite> suites;
+  if (!arguments.words.empty()) suites = read_suites(arguments.words);
+  if (arguments.wanted) suites.push_back(read_wanted(shared, arguments.device));
+  return suites;
+}
+
 int run_tune(const TuneArguments& arguments, const Shared& shared) {
-  const std::vector<NamedSuite> suites = read_suites(arguments.words);
+  const std::vector<NamedSuite> suites = suites_to_tune(arguments, shared);
   const std::vector<Workload> workloads = take_shard(workloads_of(suites), arguments.shard);
   tuner::Options options = arguments.options;
   tuner::require_template(workloads, options.template_name);
@@ -164,6 +192,9 @@ int run_tune(const TuneArguments& arguments, const Shared& shared) {
   const std::vector<Result> results =
       tuner::tune(workloads, options, rig.trials(), store,
                   arguments.no_shipped ? nullptr : &shipped_winners(), progress);
+  for (const Result& result : results) {
+    if (result.winner) store.remove_wanted(result.workload.problem, rig.trials().info().gpu);
+  }
 
   if (shared.json) {
     nlohmann::ordered_json rows = nlohmann::ordered_json::array();
@@ -184,7 +215,7 @@ void add_tune_command(CommandLine& command_line) {
   const auto arguments = std::make_shared<TuneArguments>();
   tuner::Options& options = arguments->options;
   command_line.add("tune", "Find and store the fastest config of each workload on this GPU")
-      .words("workloads", arguments->words, "SUITE... | OP key=value...")
+      .optional_words("workloads", arguments->words, "SUITE... | OP key=value...")
       .option("--device", "N", arguments->device, "The GPU to use, from 0")
       .option("--budget", "SECONDS", options.budget_seconds, "Keep the whole run to this time")
       .option("--template", "NAME", options.template_name, "Search this template alone")
@@ -192,6 +223,7 @@ void add_tune_command(CommandLine& command_line) {
       .flag("--exhaustive", options.is_exhaustive, "Time every config with care, at full size")
       .flag("--force", options.is_forced, "Time again what earlier runs have timed")
       .flag("--no-shipped", arguments->no_shipped, "Take no hints from the shipped winners")
+      .flag("--wanted", arguments->wanted, "Tune what programs have run here without a winner")
       .option("--shard", "I/N", arguments->shard, "Tune every Nth workload, for job I of N")
       .json_flag()
       .action([arguments](const Shared& shared) { return run_tune(*arguments, shared); });

@@ -3,16 +3,20 @@
 #include <dlfcn.h>
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <chrono>
 #include <filesystem>
 #include <memory>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/paths.h"
 #include "cuda/library.h"
 
 namespace tilewright::cuda {
 namespace {
+
+namespace fs = std::filesystem;
 
 #define TILEWRIGHT_NVRTC_FUNCTIONS(X) \
   X(nvrtcVersion)                     \
@@ -30,12 +34,37 @@ struct Nvrtc {
 #define TILEWRIGHT_DECLARE(function) decltype(&::function) function;
   TILEWRIGHT_NVRTC_FUNCTIONS(TILEWRIGHT_DECLARE)
   std::string version;
+  bool has_own_cache;
 };
 
+// A path, or a bare name for the loader to find.
+fs::path nvrtc_file() {
+  if (const auto chosen = environment("TILEWRIGHT_NVRTC")) return *chosen;
+  if (std::error_code ignored; fs::exists(TILEWRIGHT_BUILD_NVRTC, ignored)) {
+    return TILEWRIGHT_BUILD_NVRTC;
+  }
+  return dlopen("libnvrtc.so.13", RTLD_LAZY) != nullptr ? "libnvrtc.so.13" : "libnvrtc.so.12";
+}
+
+// NVRTC's builtins lie beside it, with its version in their name. Empty unless that settles it.
+std::string version_of_builtins(const fs::path& nvrtc) {
+  constexpr std::string_view kPrefix = "libnvrtc-builtins.so.";
+  if (!nvrtc.has_parent_path()) return "";
+  std::vector<std::string> versions;
+  std::error_code error;
+  const fs::path folder = fs::canonical(nvrtc, error).parent_path();
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(kPrefix) && std::ranges::count(name.substr(kPrefix.size()), '.') == 1) {
+      versions.push_back(name.substr(kPrefix.size()));
+    }
+  }
+  return versions.size() == 1 ? versions.front() : "";
+}
+
 Nvrtc load_nvrtc() {
-  const std::filesystem::path path =
-      environment("TILEWRIGHT_NVRTC").value_or(TILEWRIGHT_BUILD_NVRTC);
-  const Library library(path, "NVRTC cannot be loaded: set TILEWRIGHT_NVRTC to a libnvrtc.so");
+  const Library library(nvrtc_file(),
+                        "NVRTC cannot be loaded: set TILEWRIGHT_NVRTC to a libnvrtc.so");
   Nvrtc api{};
 #define TILEWRIGHT_BIND(function) library.bind(api.function, #function);
   TILEWRIGHT_NVRTC_FUNCTIONS(TILEWRIGHT_BIND)
@@ -43,10 +72,14 @@ Nvrtc load_nvrtc() {
   int minor = 0;
   api.nvrtcVersion(&major, &minor);
   api.version = fmt::format("{}.{}", major, minor);
+  api.has_own_cache = std::pair(major, minor) >= std::pair(12, 9);
 
   // NVRTC opens its builtins by bare name, and a wheel's folder is on no search path. If they lie
   // elsewhere, its own search finds them or its log says so.
-  dlopen((path.parent_path() / ("libnvrtc-builtins.so." + api.version)).c_str(), RTLD_NOW);
+  if (Dl_info loaded{}; dladdr(reinterpret_cast<void*>(api.nvrtcVersion), &loaded) != 0) {
+    const fs::path folder = fs::path(loaded.dli_fname).parent_path();
+    dlopen((folder / ("libnvrtc-builtins.so." + api.version)).c_str(), RTLD_NOW);
+  }
   return api;
 }
 
@@ -94,6 +127,19 @@ std::string fetch(const Program& program, GetSize get_size, GetBytes get_bytes) 
 
 std::string nvrtc_version() { return nvrtc().version; }
 
+const std::string& installed_nvrtc_version() {
+  static const std::string version = []() -> std::string {
+    if (std::string named = version_of_builtins(nvrtc_file()); !named.empty()) return named;
+    try {
+      return nvrtc_version();
+    } catch (const Error& error) {
+      logger().debug("{}", error.what());
+      return "";
+    }
+  }();
+  return version;
+}
+
 const std::vector<std::string>& compile_options() {
   // Warning 177 is for an unused constant.
   static const std::vector<std::string> options{"--std=c++20",
@@ -109,6 +155,8 @@ Compiled compile(const KernelSource& source) {
   const std::string target = "--gpu-architecture=" + source.target;
   std::vector<const char*> options{target.c_str()};
   for (const std::string& option : compile_options()) options.push_back(option.c_str());
+  // NVRTC's own cache starts the driver, and a hit in it loses ptxas's report.
+  if (api.has_own_cache) options.push_back("--no-cache");
   const nvrtcResult result =
       api.nvrtcCompileProgram(program.get(), static_cast<int>(options.size()), options.data());
 

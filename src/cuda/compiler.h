@@ -21,9 +21,12 @@ struct Compiled {
   double milliseconds = 0;
 };
 
-// "13.0". Loads NVRTC on first use: TILEWRIGHT_NVRTC, else the one that the build found. Throws
-// ErrorKind::unavailable if there is none.
+// "13.0". Loads NVRTC on first use: TILEWRIGHT_NVRTC, else the one that the build found, else
+// one on the loader's path. Throws ErrorKind::unavailable if there is none.
 std::string nvrtc_version();
+
+// The same, or empty if there is none. Where it can, it spares loading NVRTC: 11 ms and 30 MB.
+const std::string& installed_nvrtc_version();
 
 // The options that every template is compiled with.
 const std::vector<std::string>& compile_options();

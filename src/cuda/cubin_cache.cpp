@@ -1,5 +1,6 @@
 #include "cuda/cubin_cache.h"
 
+#include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <random>
@@ -52,6 +53,23 @@ void publish(const fs::path& path, const std::string& bytes) {
                 path.parent_path().string());
 }
 
+std::string source_hash(const KernelSource& source) {
+  return content_hash(fmt::format("{}\n{}\n{}", source.template_hash, source.target, source.text));
+}
+
+// The newest NVRTC's file for this source, if any has made one.
+std::optional<fs::path> file_of_any_nvrtc(const fs::path& folder, const KernelSource& source) {
+  const std::string prefix = source_hash(source) + '-';
+  std::optional<fs::path> newest;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const fs::path& path = entry.path();
+    if (!path.filename().string().starts_with(prefix) || path.extension() == ".part") continue;
+    if (!newest || strverscmp(path.c_str(), newest->c_str()) > 0) newest = path;
+  }
+  return newest;
+}
+
 }  // namespace
 
 CubinCache::CubinCache() : CubinCache(cache_folder() / "cubins") {}
@@ -59,12 +77,12 @@ CubinCache::CubinCache() : CubinCache(cache_folder() / "cubins") {}
 CubinCache::CubinCache(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
 std::string CubinCache::key(const KernelSource& source) {
-  return content_hash(fmt::format("{}\n{}\n{}\n{}", source.template_hash, source.target,
-                                  nvrtc_version(), source.text));
+  return source_hash(source) + '-' + installed_nvrtc_version();
 }
 
 std::optional<Compiled> CubinCache::find(const KernelSource& source) const {
-  const fs::path path = folder_ / key(source);
+  fs::path path = folder_ / key(source);
+  if (installed_nvrtc_version().empty()) path = file_of_any_nvrtc(folder_, source).value_or(path);
   const std::ifstream file(path, std::ios::binary);
   if (!file) return std::nullopt;
   std::ostringstream bytes;
@@ -76,6 +94,10 @@ std::optional<Compiled> CubinCache::find(const KernelSource& source) const {
 
 Compiled CubinCache::find_or_compile(const KernelSource& source) const {
   if (std::optional<Compiled> cached = find(source)) return *std::move(cached);
+  return compile_and_keep(source);
+}
+
+Compiled CubinCache::compile_and_keep(const KernelSource& source) const {
   Compiled compiled = compile(source);
   publish(folder_ / key(source), encode(compiled));
   return compiled;

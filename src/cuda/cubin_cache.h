@@ -18,9 +18,12 @@ class CubinCache {
   // Equal for sources that give the same cubin.
   [[nodiscard]] static std::string key(const KernelSource& source);
 
-  // A hit keeps the log and the time of the compile that made it.
+  // A hit keeps the log and the time of the compile that made it. Where there is no NVRTC, a cubin
+  // of any version is a hit.
   [[nodiscard]] std::optional<Compiled> find(const KernelSource& source) const;
   [[nodiscard]] Compiled find_or_compile(const KernelSource& source) const;
+  // For a caller that has seen find() miss.
+  [[nodiscard]] Compiled compile_and_keep(const KernelSource& source) const;
 
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
 

@@ -25,15 +25,6 @@ Driver load_driver() {
   return api;
 }
 
-CUdevice device_at(int ordinal) {
-  CUdevice device = 0;
-  if (driver().cuDeviceGet(&device, ordinal) != CUDA_SUCCESS) {
-    throw Error(ErrorKind::usage, "there is no GPU {}; this machine has {}", ordinal,
-                device_count());
-  }
-  return device;
-}
-
 }  // namespace
 
 const Driver& driver() {
@@ -56,6 +47,15 @@ int device_count() {
     if (error.kind() != ErrorKind::unavailable) throw;
     return 0;
   }
+}
+
+CUdevice device_at(int ordinal) {
+  CUdevice device = 0;
+  if (driver().cuDeviceGet(&device, ordinal) != CUDA_SUCCESS) {
+    throw Error(ErrorKind::usage, "there is no GPU {}; this machine has {}", ordinal,
+                device_count());
+  }
+  return device;
 }
 
 Gpu describe_device(int ordinal) {

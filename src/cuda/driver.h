@@ -19,6 +19,13 @@ namespace tilewright::cuda {
   X(cuDeviceGetName)                             \
   X(cuDeviceGetAttribute)                        \
   X(cuDeviceTotalMem)                            \
+  X(cuDevicePrimaryCtxRetain)                    \
+  X(cuDevicePrimaryCtxRelease)                   \
+  X(cuCtxGetCurrent)                             \
+  X(cuCtxPushCurrent)                            \
+  X(cuCtxPopCurrent)                             \
+  X(cuThreadExchangeStreamCaptureMode)           \
+  X(cuPointerGetAttributes)                      \
   X(cuModuleLoadData)                            \
   X(cuModuleUnload)                              \
   X(cuModuleGetFunction)                         \
@@ -46,6 +53,7 @@ void check(CUresult result, std::string_view doing);
 int device_count();
 
 // These create no context.
+CUdevice device_at(int ordinal);
 Gpu describe_device(int ordinal);
 std::size_t device_memory_bytes(int ordinal);
 

@@ -77,6 +77,15 @@ std::vector<Gpu> Catalog::gpus_of_family(const Problem& problem) const {
   return gpus;
 }
 
+std::vector<Catalog::Tuned> Catalog::tuned_in_family(const Problem& problem) const {
+  std::vector<Tuned> tuned;
+  const std::shared_ptr<const Family> family = family_of(problem);
+  for (const Winner& winner : *family) {
+    tuned.push_back({winner.record.workload.problem, winner.record.gpu});
+  }
+  return tuned;
+}
+
 void Catalog::reload() {
   const std::scoped_lock lock(mutex_);
   families_.clear();

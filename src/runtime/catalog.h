@@ -50,6 +50,13 @@ class Catalog {
   // The GPUs with a winner in this problem's family, the store's first.
   [[nodiscard]] std::vector<Gpu> gpus_of_family(const Problem& problem) const;
 
+  struct Tuned {
+    Problem problem;
+    Gpu gpu;
+  };
+  // What each winner in this problem's family was tuned for.
+  [[nodiscard]] std::vector<Tuned> tuned_in_family(const Problem& problem) const;
+
   // Lets later queries see finals that were added since.
   void reload();
 

@@ -25,7 +25,7 @@ std::string version_or_empty(std::string (*read_version)()) {
 }  // namespace
 
 Toolchain loaded_toolchain() {
-  return {version_or_empty(cuda::nvrtc_version), version_or_empty(driver_version)};
+  return {cuda::installed_nvrtc_version(), version_or_empty(driver_version)};
 }
 
 std::optional<Gpu> local_gpu() {

@@ -9,7 +9,7 @@
 
 namespace tilewright {
 
-// The versions that are loaded in this process; empty for a library that is missing. Records must
+// The versions that this process uses; empty for a library that is missing. Records must
 // carry these, since queries compare with them.
 Toolchain loaded_toolchain();
 

@@ -124,7 +124,9 @@ void Store::open() const {
     throw Error(ErrorKind::storage, "'{}' is not a database", path_.string());
   }
   if (schema_version(*database) == 0 && !may_create) return;
-  migrate(*database);
+  // Migrations have only added tables, so a reader takes an older file as it is: it may be
+  // read-only.
+  if (may_create) migrate(*database);
   database->execute(kSettings);  // only now: the cache is sized in pages, which a migration sets
   database_ = std::move(database);
 }

@@ -89,6 +89,13 @@ class Store {
   // Deletes the unwanted rows, but never a present winner. Returns how many it deleted.
   std::int64_t prune(const std::function<bool(const Row&)>& is_unwanted);
 
+  // Problems that programs ran without a winner. The oldest are dropped beyond kMaxWanted.
+  static constexpr std::int64_t kMaxWanted = 2048;
+  void add_wanted(const std::vector<Problem>& problems, const Gpu& gpu);
+  // Their keys, oldest first.
+  [[nodiscard]] std::vector<std::string> wanted(const Gpu& gpu) const;
+  void remove_wanted(const Problem& problem, const Gpu& gpu);
+
  private:
   void open() const;
   const Database* reader() const;  // null while there is no store to read
