@@ -57,9 +57,10 @@ extern "C" __global__ __launch_bounds__(kThreads) void attention(
   }
   MmaPipeline pipeline(*reinterpret_cast<Shared*>(memory), p, tile);
   RowState states[kStrips];
-  if (kEarly) let_later_kernels_start();
+  // Blocks that arrive early wait on the SMs, which saves their launch but can crowd some of them.
+  if (kAdmitsEarly) let_later_kernels_start();
   pipeline.attend(states);
-  if (!kEarly) let_later_kernels_start();
+  if (!kAdmitsEarly) let_later_kernels_start();
   if (p.split.parts.value == 1) {
     pipeline.store(states);
   } else {

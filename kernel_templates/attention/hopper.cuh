@@ -1,5 +1,5 @@
-// Attention for sm_90a. Blocks are persistent; one warpgroup loads through TMA, and kGroups others
-// each take 64 rows through wgmma.
+// Attention for sm_90a. A block works through its tiles: one warpgroup loads through TMA, and
+// kGroups others each take 64 rows through wgmma.
 #include "common/key_mask.cuh"
 #include "common/wgmma_consumer.cuh"
 

@@ -12,12 +12,12 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= kTileBytes);
 
-// 16 bytes, or zeros without a read.
+// 16 bytes, or zeros without a read. It takes no L2 policy: with one, ptxas 13.0 emits an illegal
+// instruction in some configs.
 DEVICE void copy_async(u32 to, const char* from, bool is_present) {
-  asm volatile(
-      "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(to),
-      "l"(from), "r"(is_present ? 16 : 0), "l"(u64(kReadsOnce ? Reuse::once : Reuse::often))
-      : "memory");
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(is_present ? 16 : 0)
+               : "memory");
 }
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

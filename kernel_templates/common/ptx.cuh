@@ -25,9 +25,6 @@ DEVICE void wait_for_earlier_kernels() {
 #endif
 }
 
-// L2 policies, as createpolicy encodes evict_first and evict_normal.
-enum class Reuse : u64 { once = 0x12f0000000000000, often = 0x1000000000000000 };
-
 DEVICE float minus_infinity() { return __uint_as_float(0xff800000); }
 
 DEVICE float exp2_fast(float x) {

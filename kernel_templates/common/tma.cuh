@@ -67,6 +67,9 @@ struct Corner {
   int inner, middle, outer;
 };
 
+// L2 policies, as createpolicy encodes evict_first and evict_normal.
+enum class Reuse : u64 { once = 0x12f0000000000000, often = 0x1000000000000000 };
+
 DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }

@@ -144,6 +144,7 @@ DEVICE void load_keys_and_values(Shared& shared, const HopperParameters& paramet
   constexpr int kBoxes = kKeys / kBoxKeys / kCluster;
   const AttentionParameters& p = parameters.attention;
   const int box = kBoxes > 1 ? lane_index() : cluster_rank();
+  // A lone tile is the only reader of its keys.
   const Reuse reuse = p.order.row_tiles == 1 && kPack == kGroupSize ? Reuse::once : Reuse::often;
   Cursor cursor{.parity = 1};
   u32 tail_parity = 0;

@@ -80,6 +80,9 @@ class Op {
   [[nodiscard]] std::optional<Config> adapt(const Config& config, const Problem& problem,
                                             const Gpu& gpu) const;
 
+  // All that the kernel is compiled with: constants, parameters and derived values.
+  [[nodiscard]] Config settings(const Problem& problem, const Config& config, const Gpu& gpu) const;
+
   // The same for every problem of a family. Throws ErrorKind::usage if the config is not legal.
   [[nodiscard]] cuda::KernelSource source(const Problem& problem, const Config& config,
                                           const Gpu& gpu) const;
@@ -97,7 +100,7 @@ class Op {
   [[nodiscard]] virtual std::vector<Buffer> buffers(const Problem& problem) const = 0;
   [[nodiscard]] virtual Work work(const Problem& problem) const = 0;
 
-  // A cheaper problem of the same family on which configs rank alike, or the problem itself.
+  // A cheaper problem that the same cubins serve, on which configs rank alike, or the problem itself.
   [[nodiscard]] virtual Problem screening_problem(const Problem& problem) const { return problem; }
 
  protected:
@@ -109,9 +112,6 @@ class Op {
 
   // What a space may also ask of a problem. Derived values must not: a cubin serves every size.
   [[nodiscard]] virtual Parameters sizes(const Problem& problem) const = 0;
-
-  // All that the kernel is compiled with: constants, parameters and derived values.
-  [[nodiscard]] Config settings(const Problem& problem, const Config& config, const Gpu& gpu) const;
 
  private:
   [[nodiscard]] Parameters facts(const Problem& problem, const Gpu& gpu) const;

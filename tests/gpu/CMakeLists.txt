@@ -1,0 +1,1 @@
+tilewright_tests(gpu tilewright_worker tilewright_runtime)

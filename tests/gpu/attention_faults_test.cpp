@@ -1,0 +1,198 @@
+// Kinds of fault that have hit users of similar kernels, each on every template.
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/tensor.h>
+
+#include <cmath>
+
+#include "gpu/rig.h"
+#include "worker/attention/attention.h"
+#include "worker/gpu.h"
+
+namespace tilewright {
+namespace {
+
+using attention::kK, attention::kOut, attention::kQ, attention::kV;
+using worker::Tensors;
+
+class Fault : public GpuTest {
+ protected:
+  // Draws normal inputs, for the test to change.
+  void pose(const std::string& keys) {
+    problem = fixture::problem("attention heads=1 head_dim=64 " + keys);
+    inputs = worker::attention_inputs(problem, drawn());
+    candidates = every_template(problem);
+  }
+
+  void meet_reference() const { expect_reference(candidates, problem, inputs); }
+
+  void for_each_output(const std::function<void(const at::Tensor&)>& check) const {
+    for (const Candidate& candidate : candidates) {
+      SCOPED_TRACE(candidate.config.key());
+      check(attend(candidate, problem, inputs)[kOut]);
+    }
+  }
+
+  void expect_same_bits(const Tensors& other) const {
+    for (const Candidate& candidate : candidates) {
+      EXPECT_TRUE(same_bits(attend(candidate, problem, inputs)[kOut],
+                            attend(candidate, problem, other)[kOut]))
+          << candidate.config.key();
+    }
+  }
+
+  [[nodiscard]] at::Tensor integers(const std::vector<int>& values) const {
+    return at::tensor(values, at::kInt).to(device());
+  }
+
+  static bool is_all(const at::Tensor& tensor, double value) {
+    return tensor.eq(value).all().item<bool>();
+  }
+
+  Problem problem;
+  Tensors inputs;
+  Candidates candidates;
+};
+
+TEST_F(Fault, OffsetsPastThirtyTwoBits) {
+  constexpr std::int64_t kStride = std::int64_t{1} << 30;
+  if (worker::free_bytes(device()) < 20 * kStride) GTEST_SKIP() << "this needs 20 GB free";
+  pose("batch=5 seq_len=128");
+  const at::Tensor buffer = at::empty({4 * kStride + (1 << 20)}, inputs[kQ].options());
+  Tensors spread = inputs;
+  for (const auto slot : {kQ, kK, kV}) {
+    spread[slot] = buffer.as_strided({5, 128, 1, 64}, {kStride, 64, 64, 1}, slot * 128L * 64);
+    spread[slot].copy_(inputs[slot]);
+  }
+  expect_same_bits(spread);
+}
+
+TEST_F(Fault, FullyMaskedRowsAreZero) {
+  pose("seq_len=5 kv_len=2 causal=1 lse=1");
+  meet_reference();
+  for_each_output([&](const at::Tensor& out) {
+    EXPECT_TRUE(is_all(out.narrow(1, 0, 3), 0));
+    EXPECT_TRUE(out.select(1, 3).equal(inputs[kV].select(1, 0)));
+  });
+}
+
+TEST_F(Fault, GarbagePastTheSequencesEnd) {
+  pose("seq_len=1 kv_len=128 kv_lens=1");
+  inputs[attention::kKvLens] = integers({33});
+  for (const auto slot : {kK, kV}) inputs[slot].slice(1, 33).zero_();
+  meet_reference();
+  for (const double garbage : {NAN, INFINITY}) {
+    Tensors dirty = inputs;
+    for (const auto slot : {kK, kV}) {
+      dirty[slot] = inputs[slot].clone();
+      dirty[slot].slice(1, 33).fill_(garbage);
+    }
+    expect_same_bits(dirty);
+  }
+}
+
+TEST_F(Fault, EmptySequencesInAPackedBatch) {
+  pose("batch=4 seq_len=1 kv_len=3 heads=4 kv_heads=1 packed=1 total_tokens=2 total_kv_tokens=5");
+  inputs[attention::kCuSeqlensQ] = integers({0, 0, 1, 1, 2});
+  inputs[attention::kCuSeqlensK] = integers({0, 0, 3, 5, 5});
+  meet_reference();
+  for_each_output([](const at::Tensor& out) { EXPECT_TRUE(is_all(out[1], 0)); });
+}
+
+TEST_F(Fault, NoKeysOrNoQueriesAtAll) {
+  pose("batch=2 seq_len=70");
+  for (const auto slot : {kK, kV}) inputs[slot] = inputs[slot].narrow(1, 0, 0);
+  for_each_output([](const at::Tensor& out) { EXPECT_TRUE(is_all(out, 0)); });
+  inputs[kQ] = inputs[kQ].narrow(1, 0, 0);
+  for_each_output([](const at::Tensor& out) { EXPECT_EQ(out.numel(), 0); });
+}
+
+TEST_F(Fault, StridesOfZero) {
+  pose("seq_len=33 heads=8");
+  Tensors expanded = inputs;
+  for (const auto slot : {kK, kV}) {
+    expanded[slot] = inputs[slot].narrow(2, 0, 1).expand({1, 33, 8, 64});
+    inputs[slot] = expanded[slot].contiguous();
+  }
+  expect_same_bits(expanded);
+}
+
+TEST_F(Fault, CausalAlignment) {
+  for (const bool top_left : {false, true}) {
+    pose(top_left ? "seq_len=2 kv_len=5 causal=1 top_left=1" : "seq_len=2 kv_len=5 causal=1");
+    inputs[kQ].zero_();
+    inputs[kV].copy_(at::arange(5).view({1, 5, 1, 1}));
+    for_each_output([&](const at::Tensor& out) {
+      EXPECT_TRUE(is_all(out.select(1, 0), top_left ? 0 : 1.5));
+      EXPECT_TRUE(is_all(out.select(1, 1), top_left ? 0.5 : 2));
+    });
+  }
+}
+
+TEST_F(Fault, DecodeRepeatsAndAgreesAcrossBatchSizes) {
+  pose("batch=32 seq_len=1 kv_len=8192");
+  meet_reference();
+  for (const auto slot : {kQ, kK, kV}) inputs[slot] = inputs[slot].narrow(0, 7, 1);
+  meet_reference();
+  for (int repeat = 0; repeat < 25; ++repeat) expect_same_bits(inputs);
+}
+
+TEST_F(Fault, SoftcapOverflow) {
+  pose("seq_len=1 kv_len=2 softcap=1");
+  inputs.scalars[attention::kSoftcap] = 50;
+  inputs[kQ].fill_(32);
+  inputs[kK].fill_(32).select(1, 1).fill_(-32);
+  for_each_output(
+      [&](const at::Tensor& out) { EXPECT_TRUE(out.select(1, 0).equal(inputs[kV].select(1, 0))); });
+}
+
+TEST_F(Fault, WindowEdgeInMultiTokenDecode) {
+  pose("seq_len=8 kv_len=1100 causal=1 window=1024");
+  inputs[kQ].zero_();
+  inputs[kV].zero_().select(1, 72).fill_(1);
+  for_each_output([](const at::Tensor& out) {
+    EXPECT_TRUE(is_all(out.narrow(1, 0, 4), 1.0 / 1024));
+    EXPECT_TRUE(is_all(out.narrow(1, 4, 4), 0));
+  });
+}
+
+TEST_F(Fault, AnotherLayoutOrTypeInOneProcess) {
+  for (const char* dtype : {"bf16", "fp16", "bf16"}) {
+    pose(std::string("seq_len=128 heads=2 dtype=") + dtype);
+    meet_reference();
+    const at::Tensor interleaved = at::stack({inputs[kK], inputs[kV]}, 3);
+    inputs[kK] = interleaved.select(3, 0);
+    inputs[kV] = interleaved.select(3, 1);
+    meet_reference();
+  }
+}
+
+// Each row then picks one key, whose score is far above the next.
+TEST_F(Fault, HugeScoresOfEitherSign) {
+  pose("seq_len=40 kv_len=700");
+  const at::Tensor signs = inputs[kQ].select(-1, 0).sign();
+  inputs[kQ].zero_().select(-1, 0).copy_(signs.mul(0x1.8p30));
+  inputs[kK].select(-1, 0).abs_().clamp_(0.5, 2).mul_(0x1p20);
+  inputs[kK].select(-1, 0).select(1, 300).fill_(0x1.8p22);
+  inputs[kK].select(-1, 0).select(1, 600).fill_(0x1.8p17);
+  meet_reference();
+}
+
+TEST_F(Fault, AHugeScoreAfterOrdinaryOnes) {
+  pose("seq_len=40 kv_len=700");
+  inputs[kQ].select(-1, 0).fill_(3);
+  inputs[kK].select(-1, 0).select(1, 500).fill_(0x1.8p50);
+  meet_reference();
+}
+
+TEST_F(Fault, PaddingOnTheLeftAndNothingAttended) {
+  pose("batch=3 seq_len=600 key_mask=1 causal=1 lse=1");
+  const at::Tensor& mask = inputs[attention::kKeyMask].fill_(true);
+  mask[0].narrow(0, 0, 333).fill_(false);
+  mask[1].fill_(false);
+  meet_reference();
+}
+
+}  // namespace
+}  // namespace tilewright

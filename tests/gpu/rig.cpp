@@ -1,0 +1,120 @@
+#include "gpu/rig.h"
+
+#include <ATen/ops/full.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "cuda/driver.h"
+#include "runtime/compile_pool.h"
+#include "worker/attention/attention.h"
+#include "worker/gpu.h"
+
+namespace tilewright {
+
+using attention::kLse, attention::kOut, attention::kQ;
+
+void GpuTest::SetUp() {
+  if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
+  gpu_ = cuda::describe_device(0);
+  static const at::Device first_gpu = worker::use_gpu(0);
+  device_ = first_gpu;
+}
+
+Candidates GpuTest::load(const std::vector<Request>& requests) const {
+  const cuda::CubinCache cache;
+  CompilePool pool(cache);
+  std::vector<std::shared_future<cuda::Compiled>> cubins;
+  cubins.reserve(requests.size());
+  for (const auto& [problem, config] : requests) {
+    cubins.push_back(pool.submit(find_op(problem.op).source(problem, config, gpu_)));
+  }
+  Candidates candidates;
+  for (const auto& [problem, config] : requests) {
+    const std::string& cubin = cubins.at(candidates.size()).get().cubin;
+    candidates.push_back({config, find_op(problem.op).load(problem, config, gpu_, cubin)});
+  }
+  return candidates;
+}
+
+Candidates GpuTest::every_config(const Problem& problem) const {
+  std::vector<Request> requests;
+  for (const Config& config : find_op(problem.op).legal_configs(problem, gpu_)) {
+    requests.push_back({problem, config});
+  }
+  return load(requests);
+}
+
+Candidates GpuTest::every_template(const Problem& problem) const {
+  const Op& op = attention::op();
+  std::vector<Request> requests;
+  const auto add_default = [&](const char* name, int seq_len, const Gpu& gpu) {
+    Values values = op.keys().family(problem).values;
+    values.merge(Values{{"batch", 1}, {"seq_len", seq_len}});
+    if (problem.flag("packed")) values["total_tokens"] = seq_len;
+    const Problem sized = op.parse(values);
+    const std::vector<Config> configs = op.legal_configs(sized, gpu);
+    const auto first = std::ranges::find(configs, name, &Config::template_name);
+    if (first != configs.end()) requests.push_back({sized, *first});
+  };
+  constexpr int kLong = 65536;
+  Gpu smallest = gpu_;
+  smallest.shared_bytes = shared_bytes_of_arch(89);
+  add_default("decode", 1, gpu_);
+  add_default("hopper", 1, gpu_);
+  add_default("hopper", kLong, gpu_);
+  add_default("portable", kLong, gpu_);
+  add_default("portable", kLong, smallest);
+  return load(requests);
+}
+
+at::Tensor GpuTest::with_gaps(const at::Tensor& tensor, fixture::Dice& dice) {
+  std::vector<std::int64_t> sizes = tensor.sizes().vec();
+  for (std::int64_t& size : sizes) size += dice.between(0, 2);
+  sizes.back() = tensor.size(-1) + 8L * dice.between(0, 2);
+  const bool is_head_major = dice.one_in(2);
+  if (is_head_major) std::swap(sizes.end()[-2], sizes.end()[-3]);
+  at::Tensor view = at::full(sizes, NAN, tensor.options());
+  if (is_head_major) view = view.transpose(-2, -3);
+  for (int axis = 0; axis < tensor.dim(); ++axis) view = view.narrow(axis, 0, tensor.size(axis));
+  return view.copy_(tensor);
+}
+
+bool GpuTest::same_bits(const at::Tensor& a, const at::Tensor& b) {
+  return a.contiguous().view(at::kByte).equal(b.contiguous().view(at::kByte));
+}
+
+worker::Tensors attend(const Candidate& candidate, const Problem& problem, worker::Tensors inputs) {
+  const at::Tensor& q = inputs[kQ];
+  inputs[kOut] = worker::clone_with_strides(q).fill_(NAN);
+  if (problem.flag("lse")) {
+    inputs[kLse] =
+        at::full(q.select(-1, 0).transpose(-1, -2).sizes(), NAN, q.options().dtype(at::kFloat));
+  }
+  worker::launch(*candidate.plan, inputs);
+  return inputs;
+}
+
+void expect_attention(const worker::Tensors& actual, const worker::Tensors& reference) {
+  const at::Tensor& out = actual[kOut];
+  EXPECT_EQ(worker::compare(out, reference[kOut], worker::kAttentionTolerance).mismatches, 0);
+  if (reference[kOut].any().item<bool>()) {
+    const double rounding = out.scalar_type() == at::kHalf ? 0x1p-11 : 0x1p-8;
+    EXPECT_LT(worker::relative_error(out, reference[kOut]), rounding);
+  }
+  if (reference[kLse].defined()) {
+    EXPECT_EQ(worker::compare(actual[kLse], reference[kLse], worker::kLseTolerance).mismatches, 0);
+  }
+}
+
+void expect_reference(const Candidates& candidates, const Problem& problem,
+                      const worker::Tensors& inputs) {
+  ASSERT_FALSE(candidates.empty());
+  const worker::Tensors reference = worker::attention_reference(problem, inputs, {.fp64 = true});
+  for (const Candidate& candidate : candidates) {
+    SCOPED_TRACE(problem.key() + " with " + candidate.config.key());
+    expect_attention(attend(candidate, problem, inputs), reference);
+  }
+}
+
+}  // namespace tilewright

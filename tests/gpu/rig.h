@@ -1,0 +1,65 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "support/problems.h"
+#include "worker/inputs.h"
+#include "worker/tensors.h"
+
+namespace tilewright {
+
+struct Candidate {
+  Config config;
+  std::unique_ptr<Plan> plan;
+};
+using Candidates = std::vector<Candidate>;
+
+// Skips where there is no GPU.
+class GpuTest : public testing::Test {
+ protected:
+  struct Request {
+    Problem problem;
+    Config config;
+  };
+
+  void SetUp() override;
+
+  [[nodiscard]] const Gpu& gpu() const { return gpu_; }
+  [[nodiscard]] at::Device device() const { return device_; }
+  [[nodiscard]] worker::InputOptions drawn(worker::InputKind kind = worker::InputKind::normal,
+                                           std::uint64_t seed = 0) const {
+    return {.device = device_, .kind = kind, .seed = seed};
+  }
+
+  // Compiles side by side.
+  [[nodiscard]] Candidates load(const std::vector<Request>& requests) const;
+  [[nodiscard]] Candidates every_config(const Problem& problem) const;
+
+  // Each attention template's defaults for a short and a long problem of this family, and the
+  // portable one's under the 99 KB of the smallest cards. A plan serves any size of its family.
+  [[nodiscard]] Candidates every_template(const Problem& problem) const;
+
+  // The same values, in a buffer of NaN with gaps along each axis but the last.
+  static at::Tensor with_gaps(const at::Tensor& tensor, fixture::Dice& dice);
+
+  static bool same_bits(const at::Tensor& a, const at::Tensor& b);
+
+ private:
+  Gpu gpu_;
+  at::Device device_ = at::kCPU;
+};
+
+// Launches into poisoned outputs that fit the inputs.
+worker::Tensors attend(const Candidate& candidate, const Problem& problem, worker::Tensors inputs);
+
+// Within the published tolerance element by element, and the dtype's rounding over all.
+void expect_attention(const worker::Tensors& actual, const worker::Tensors& reference);
+void expect_reference(const Candidates& candidates, const Problem& problem,
+                      const worker::Tensors& inputs);
+
+}  // namespace tilewright

@@ -1,0 +1,104 @@
+#include <ATen/ops/empty_like.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include "cuda/driver.h"
+#include "gpu/rig.h"
+#include "worker/attention/attention.h"
+#include "worker/gpu.h"
+
+namespace tilewright {
+namespace {
+
+using attention::kK, attention::kOut, attention::kQ, attention::kV;
+using worker::InputKind, worker::Tensors;
+
+// Enough tiles to cut some, a padding mask's first launch, and a decode's second.
+class Streams : public GpuTest, public testing::WithParamInterface<const char*> {
+ protected:
+  [[nodiscard]] Tensors draw(int seed) const {
+    return worker::attention_inputs(problem, drawn(InputKind::normal, seed));
+  }
+  [[nodiscard]] c10::Stream new_stream() const {
+    return c10::impl::VirtualGuardImpl(at::kCUDA).getNewStream(device());
+  }
+
+  Problem problem = fixture::problem(GetParam());
+};
+
+TEST_P(Streams, TwoAtOnceDoNotMeet) {
+  const std::array<Tensors, 2> inputs{draw(0), draw(1)};
+  const std::array streams{new_stream(), new_stream()};
+  for (const Candidate& candidate : every_template(problem)) {
+    const std::array alone{attend(candidate, problem, inputs[0])[kOut],
+                           attend(candidate, problem, inputs[1])[kOut]};
+    worker::synchronize(device());
+    std::vector<at::Tensor> outputs;
+    for (std::size_t i = 0; i < 40; ++i) {
+      const c10::StreamGuard guard(streams.at(i % 2));
+      outputs.push_back(attend(candidate, problem, inputs.at(i % 2))[kOut]);
+    }
+    for (const c10::Stream& stream : streams) stream.synchronize();
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      EXPECT_TRUE(same_bits(outputs[i], alone.at(i % 2))) << candidate.config.key();
+    }
+  }
+}
+
+// Each call reads the output of the one before it and shares its scratch, with nothing in between:
+// a kernel that starts early must still wait. Replays then find the last one's flags in scratch.
+TEST_P(Streams, AGraphOfChainedCallsSeesTheNewestInputs) {
+  constexpr int kCalls = 4;
+  const c10::StreamGuard guard(new_stream());
+  for (const Candidate& candidate : every_template(problem)) {
+    const Tensors inputs = draw(0);
+    std::vector<Tensors> calls(kCalls, inputs);
+    for (int i = 0; i < kCalls; ++i) {
+      if (i > 0) calls[i][kQ] = calls[i - 1][kOut];
+      calls[i][kOut] = at::empty_like(inputs[kQ]);
+    }
+    const at::Tensor scratch =
+        worker::poisoned_bytes(candidate.plan->scratch_bytes(calls[0].arguments()), device());
+    const worker::Graph graph([&] {
+      for (const Tensors& call : calls) {
+        candidate.plan->launch(call.arguments(), scratch.data_ptr(),
+                               worker::current_stream(device()));
+      }
+    });
+    for (int seed = 1; seed <= 3; ++seed) {
+      Tensors direct = draw(seed);
+      for (const auto slot : {kQ, kK, kV}) inputs[slot].copy_(direct[slot]);
+      graph.replay();
+      for (int i = 0; i < kCalls; ++i) direct[kQ] = attend(candidate, problem, direct)[kOut];
+      EXPECT_TRUE(same_bits(calls.back()[kOut], direct[kQ])) << candidate.config.key();
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Attention, Streams,
+    testing::Values("attention seq_len=1501 heads=24 head_dim=128",
+                    "attention batch=2 seq_len=256 heads=2 head_dim=64 key_mask=1",
+                    "attention seq_len=1 kv_len=4000 heads=32 kv_heads=8 head_dim=128"));
+
+using Devices = GpuTest;
+
+TEST_F(Devices, APlanRunsOnItsOwnGpuWhileAnotherIsCurrent) {
+  if (cuda::device_count() < 2 || cuda::describe_device(1) != gpu()) {
+    GTEST_SKIP() << "this needs two GPUs of one kind";
+  }
+  const Problem problem = fixture::problem("attention seq_len=128 heads=2 head_dim=64");
+  Candidates candidates;
+  Tensors inputs;
+  {
+    const c10::DeviceGuard restore(device());
+    inputs = worker::attention_inputs(problem, {.device = worker::use_gpu(1)});
+    candidates = every_template(problem);
+  }
+  expect_reference(candidates, problem, inputs);
+  EXPECT_EQ(c10::impl::VirtualGuardImpl(at::kCUDA).getDevice(), device());
+}
+
+}  // namespace
+}  // namespace tilewright
