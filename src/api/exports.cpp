@@ -155,16 +155,16 @@ TwStatus tw_store_counters(TwStore* store, TwCounters* counters) {
 
 TwStatus tw_query(TwStore* store, int device, const char* problem, TwAnswer* answer) {
   return guarded([&] {
-    fill(sized(answer, "answer"),
-         required(store, "store")->query({.device = device}, required(problem, "problem")));
+    TwAnswer& result = sized(answer, "answer");
+    fill(result, required(store, "store")->query({.device = device}, required(problem, "problem")));
   });
 }
 
 TwStatus tw_query_gpu(TwStore* store, const char* gpu, const char* problem, TwAnswer* answer) {
   return guarded([&] {
     if (*required(gpu, "gpu") == '\0') throw Error(ErrorKind::usage, "gpu is an empty name");
-    fill(sized(answer, "answer"),
-         required(store, "store")->query({.name = gpu}, required(problem, "problem")));
+    TwAnswer& result = sized(answer, "answer");
+    fill(result, required(store, "store")->query({.name = gpu}, required(problem, "problem")));
   });
 }
 

@@ -1,0 +1,6 @@
+add_custom_target(benchmarks)
+foreach(name query launch first_call)
+  add_executable(${name}_benchmark EXCLUDE_FROM_ALL ${name}.cpp)
+  target_link_libraries(${name}_benchmark PRIVATE tilewright::tilewright tilewright_cuda)
+  add_dependencies(benchmarks ${name}_benchmark)
+endforeach()

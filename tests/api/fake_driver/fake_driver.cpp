@@ -1,0 +1,170 @@
+#include "fake_driver.h"
+
+#include <cuda.h>
+
+#include <array>
+#include <cstdint>
+#include <cstdio>
+#include <cstring>
+
+namespace {
+
+struct Card {
+  const char* name;
+  int major, minor, sm_count, shared_bytes;
+};
+// A context, and each module and function in it, is the address of its card.
+constexpr std::array<Card, 2> kCards{
+    {{"Test Hopper SXM", 9, 0, 132, 227 * 1024}, {"Test Ada", 8, 9, 58, 99 * 1024}}};
+constexpr int kAddressBits = 44;
+
+thread_local std::array<const Card*, 8> contexts{};
+thread_local std::size_t depth = 0;
+thread_local fake_driver::Launch launched;
+
+template <class Handle>
+Handle handle_of(const Card* card) {
+  return reinterpret_cast<Handle>(const_cast<Card*>(card));
+}
+
+CUresult require_current(const void* handle) {
+  return handle != nullptr && handle == contexts[depth] ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+template <class Result, class Value>
+CUresult give(Result* result, Value value) {
+  *result = value;
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+namespace fake_driver {
+
+Launch last_launch() { return launched; }
+
+int current_device() {
+  return contexts[depth] == nullptr ? kNoDevice : static_cast<int>(contexts[depth] - kCards.data());
+}
+
+void make_current(int device) {
+  contexts[depth] = device == kNoDevice ? nullptr : &kCards.at(device);
+}
+
+Totals& totals() {
+  static Totals instance;
+  return instance;
+}
+
+void* memory_on(int device) {
+  return reinterpret_cast<void*>(static_cast<std::uintptr_t>(device + 1) << kAddressBits);
+}
+
+}  // namespace fake_driver
+
+using fake_driver::totals;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): cuda.h has another style
+CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int* version) { return give(version, 13010); }
+CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "refused"); }
+
+CUresult cuDeviceGetCount(int* count) { return give(count, kCards.size()); }
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  return ordinal == 0 || ordinal == 1 ? give(device, ordinal) : CUDA_ERROR_INVALID_DEVICE;
+}
+CUresult cuDeviceGetName(char* name, int room, CUdevice device) {
+  std::snprintf(name, room, "%s", kCards.at(device).name);
+  return CUDA_SUCCESS;
+}
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice device) {
+  const Card& card = kCards.at(device);
+  switch (which) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      return give(value, card.major);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+      return give(value, card.minor);
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+      return give(value, card.sm_count);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+      return give(value, card.shared_bytes);
+    default:
+      return CUDA_ERROR_INVALID_VALUE;
+  }
+}
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return give(bytes, size_t{1} << 34); }
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  ++totals().retained_contexts;
+  return give(context, handle_of<CUcontext>(&kCards.at(device)));
+}
+CUresult cuDevicePrimaryCtxRelease(CUdevice) {
+  --totals().retained_contexts;
+  return CUDA_SUCCESS;
+}
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  return give(context, handle_of<CUcontext>(contexts[depth]));
+}
+CUresult cuCtxSetCurrent(CUcontext context) {
+  return give(&contexts[depth], reinterpret_cast<const Card*>(context));
+}
+CUresult cuCtxPushCurrent(CUcontext context) {
+  return give(&contexts.at(++depth), reinterpret_cast<const Card*>(context));
+}
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  return give(context, handle_of<CUcontext>(contexts.at(depth--)));
+}
+CUresult cuCtxSynchronize() { return require_current(contexts[depth]); }
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) { return CUDA_SUCCESS; }
+
+CUresult cuMemAlloc(CUdeviceptr* memory, size_t) {
+  return give(memory,
+              reinterpret_cast<CUdeviceptr>(fake_driver::memory_on(fake_driver::current_device())));
+}
+CUresult cuMemsetD16(CUdeviceptr, unsigned short, size_t) { return CUDA_SUCCESS; }
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* asked, void** answers,
+                                CUdeviceptr pointer) {
+  const int device = static_cast<int>(pointer >> kAddressBits) - 1;
+  const bool is_known = pointer % (CUdeviceptr{1} << kAddressBits) == 0;
+  for (unsigned i = 0; i < count; ++i) {
+    int& answer = *static_cast<int*>(answers[i]) = 0;
+    if (is_known && asked[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) answer = CU_MEMORYTYPE_DEVICE;
+    if (is_known && asked[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) answer = device;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  if (std::memcmp(image, "\177ELF", 4) != 0) return CUDA_ERROR_INVALID_IMAGE;
+  ++totals().modules;
+  *module = handle_of<CUmodule>(contexts[depth]);
+  return require_current(*module);
+}
+CUresult cuModuleUnload(CUmodule module) {
+  if (require_current(module) == CUDA_SUCCESS) --totals().modules;
+  return require_current(module);
+}
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char*) {
+  return give(function, reinterpret_cast<CUfunction>(module));
+}
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute, int) {
+  return require_current(function);
+}
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int, size_t) {
+  return give(blocks, 1);
+}
+CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction, const CUlaunchConfig*) {
+  return give(clusters, contexts[depth]->sm_count / 2);
+}
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void**, void**) {
+  ++totals().launches;
+  launched = {fake_driver::current_device(), config->hStream};
+  return require_current(function);
+}
+CUresult cuTensorMapEncodeTiled(CUtensorMap*, CUtensorMapDataType, cuuint32_t, void*,
+                                const cuuint64_t*, const cuuint64_t*, const cuuint32_t*,
+                                const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle,
+                                CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+  return require_current(contexts[depth]);
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <cstdint>
+#include <string>
+#include <tilewright/tilewright.hpp>
+
+#include "api/fake_driver/fake_driver.h"
+#include "runtime/machine.h"
+#include "store/store.h"
+#include "support/records.h"
+#include "support/scratch_folder.h"
+
+// Expects a tw::Error with this status, whose message holds `text`.
+#define EXPECT_STATUS(statement, expected, text)                     \
+  EXPECT_THAT([&] { (void)(statement); },                            \
+              ::testing::Throws<tw::Error>(::testing::AllOf(         \
+                  ::testing::Property(&tw::Error::status, expected), \
+                  ::testing::Property(&tw::Error::what, ::testing::HasSubstr(text)))))
+
+namespace tilewright {
+
+// How often this thread has called operator new.
+std::int64_t allocations();
+
+// The real library and NVRTC, on the fake driver.
+class Api : public testing::Test {
+ protected:
+  static constexpr const char* kRotary = "rotary heads=8 head_dim=64 rotary_dim=32 dtype=bf16";
+
+  [[nodiscard]] tw::Store open(std::uint64_t flags = 0) const {
+    auto options = tw::sized<TwStoreOptions>();
+    options.database = database.c_str();
+    options.cubin_folder = cubins.c_str();
+    options.flags = flags | TW_NO_SHIPPED;
+    return tw::Store(options);
+  }
+
+  // Returns the winner's config.
+  std::string add_winner(const Problem& problem, std::size_t config,
+                         const Gpu& gpu = fixture::hopper()) const {
+    Record record = fixture::record(problem, 0.25, config, gpu);
+    record.environment.toolchain = loaded_toolchain();
+    return Store(database, Store::Access::write).add_final({record}, 0).config.key();
+  }
+
+  static tw::Arguments rotary_call(std::int64_t seq_len, int device = 0) {
+    void* memory = fake_driver::memory_on(device);
+    const TwTensor rows = tw::tensor(memory, TW_BF16, {1, seq_len, 8, 64}, device);
+    const TwTensor table = tw::tensor(memory, TW_BF16, {seq_len, 1, 32}, device);
+    return {rows, rows, table, table, rows, rows};
+  }
+
+  static void* scratch(std::size_t /*bytes*/) { return fake_driver::memory_on(0); }
+
+  ScratchFolder folder;
+  std::string database = folder.path("tuning.db");
+  std::string cubins = TILEWRIGHT_TEST_CUBINS;  // shared, so that each kernel is compiled once
+};
+
+}  // namespace tilewright
