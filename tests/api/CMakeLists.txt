@@ -6,8 +6,12 @@ target_include_directories(fake_driver SYSTEM PUBLIC "${CUDA_H_FOLDER}")
 set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
 tilewright_tests(api tilewright::tilewright tilewright_runtime fake_driver)
-target_compile_definitions(api_tests
-  PRIVATE "TILEWRIGHT_TEST_CUBINS=\"${CMAKE_CURRENT_BINARY_DIR}/cubins\"")
+add_dependencies(api_tests tilewright tilewright-compiler scripted-worker)
+target_compile_definitions(api_tests PRIVATE
+  "TILEWRIGHT_TEST_CUBINS=\"${CMAKE_CURRENT_BINARY_DIR}/cubins\""
+  "TILEWRIGHT_FAKE_DRIVER_FOLDER=\"$<TARGET_FILE_DIR:fake_driver>\""
+  "TILEWRIGHT_PROGRAM=\"$<TARGET_FILE:tilewright>\""
+  "TILEWRIGHT_SCRIPTED_WORKER=\"$<TARGET_FILE:scripted-worker>\"")
 # An RPATH, unlike a RUNPATH, comes before a real driver on LD_LIBRARY_PATH.
 target_link_options(api_tests PRIVATE LINKER:--disable-new-dtags)
 

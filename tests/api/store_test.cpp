@@ -1,5 +1,3 @@
-#include <sys/stat.h>
-
 #include <clocale>
 
 #include "api/fixture.h"
@@ -144,33 +142,6 @@ TEST_F(Api, ItRunsWithACacheThatCannotBeWritten) {
   const tw::Store store = open();
   EXPECT_NO_THROW(store.family(kRotary).launch(rotary_call(128), scratch, nullptr));
   EXPECT_STATUS(store.save_wanted(), TW_ERROR_STORAGE, "a file");
-}
-
-TEST_F(Api, TuningRunsTheCommandAndReloads) {
-  add_winner(rotary(128), 1);
-  std::filesystem::rename(database, folder.path("tuned.db"));
-  const std::string program = folder.write("tuner", R"script(#!/bin/sh
-    cd "$(dirname "$0")" && echo "$@" >arguments && echo table && cp tuned.db "$3")script");
-  chmod(program.c_str(), S_IRWXU);
-  auto options = tw::sized<TwTuneOptions>();
-  options.program = program.c_str();
-  options.budget_seconds = 2.5;
-
-  const tw::Store store = open();
-  EXPECT_EQ(store.query(rotary(128).key()).origin, TW_ORIGIN_DEFAULT);
-  testing::internal::CaptureStdout();
-  store.tune_wanted(1, options);
-  EXPECT_EQ(testing::internal::GetCapturedStdout(), "");
-  EXPECT_EQ(contents_of(folder.path("arguments")),
-            "tune --db " + database + " --device 1 --budget 2.5 --no-shipped --wanted\n");
-  EXPECT_EQ(store.query(rotary(128).key()).origin, TW_ORIGIN_EXACT);
-
-  EXPECT_STATUS(store.tune("rotary batch=1", 0, options), TW_ERROR_USAGE, "seq_len");
-  options.program = "false";
-  EXPECT_STATUS(store.tune("rotary", 0, options), TW_ERROR_TUNING, "exited with status 1");
-  const std::string absent = folder.path("absent");
-  options.program = absent.c_str();
-  EXPECT_STATUS(store.tune("rotary", 0, options), TW_ERROR_UNAVAILABLE, "TILEWRIGHT_PROGRAM");
 }
 
 TEST_F(Api, WrongTextAndPointersAreNamed) {

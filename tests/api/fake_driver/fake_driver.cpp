@@ -161,6 +161,12 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   launched = {fake_driver::current_device(), config->hStream};
   return require_current(function);
 }
+CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        unsigned, unsigned, CUstream stream, void**, void**) {
+  CUlaunchConfig config{};
+  config.hStream = stream;
+  return cuLaunchKernelEx(&config, function, nullptr, nullptr);
+}
 CUresult cuTensorMapEncodeTiled(CUtensorMap*, CUtensorMapDataType, cuuint32_t, void*,
                                 const cuuint64_t*, const cuuint64_t*, const cuuint32_t*,
                                 const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle,
