@@ -12,14 +12,20 @@ if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2)
 endif()
 
-option(TILEWRIGHT_TORCH "Build what needs LibTorch: the tuner's worker, and the tests" ON)
+option(TILEWRIGHT_TORCH "Build what needs LibTorch: the worker, the Python ops and the tests" ON)
+
+if(SKBUILD)  # pip is building the wheel, for its Python's PyTorch
+  execute_process(COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/scripts/find_torch.py"
+    OUTPUT_VARIABLE site_packages OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(TILEWRIGHT_SITE_PACKAGES "${site_packages}" CACHE PATH "")
+endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
 include(cmake/layers.cmake)
 
 if(NOT TILEWRIGHT_TORCH)
-  list(REMOVE_ITEM TILEWRIGHT_LAYERS worker)
+  list(REMOVE_ITEM TILEWRIGHT_LAYERS worker python)
   add_custom_target(tilewright-worker)  # the tuner's programs hang on this name
 endif()
 
@@ -29,11 +35,11 @@ foreach(folder IN LISTS TILEWRIGHT_LAYERS)
     add_subdirectory(src/${folder})
   endif()
 endforeach()
-if(TILEWRIGHT_TORCH AND EXISTS "${PROJECT_SOURCE_DIR}/python/CMakeLists.txt")
-  add_subdirectory(python)
-endif()
 add_subdirectory(benchmarks)
 include(cmake/install.cmake)
+if(TILEWRIGHT_TORCH)
+  add_subdirectory(src/python)
+endif()
 if(BUILD_TESTING AND TILEWRIGHT_TORCH)
   add_subdirectory(tests)
 endif()

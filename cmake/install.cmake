@@ -14,8 +14,9 @@ install(FILES "${PROJECT_BINARY_DIR}/tilewrightConfigVersion.cmake"
   DESTINATION "${package_folder}" COMPONENT library)
 
 install(TARGETS tilewright tilewright-compiler COMPONENT tools)
-if(TILEWRIGHT_TORCH)
-  set_target_properties(tilewright-worker PROPERTIES
+# A wheel's worker must not remember the PyTorch of its build.
+if(TILEWRIGHT_TORCH AND NOT SKBUILD)
+  set_property(TARGET tilewright-worker APPEND PROPERTY
     INSTALL_RPATH "${TILEWRIGHT_SITE_PACKAGES}/torch/lib")
   install(TARGETS tilewright-worker COMPONENT tools)
 endif()
