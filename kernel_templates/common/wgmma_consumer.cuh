@@ -6,6 +6,9 @@
 
 namespace tilewright::kernel {
 
+// Unless the two products overlap, ptxas 13.0 can give the queries' registers to the probabilities.
+static_assert(kOverlap || !kQInRegisters);
+
 class Consumer {
  public:
   DEVICE Consumer(Shared& shared, const AttentionParameters& p, int warp)
@@ -92,7 +95,7 @@ class Consumer {
       await(shared_.value_slots, cursor_);
       wgmma_wait<0>(scores);
       release(shared_.key_slots, cursor_);
-      if (block == (kQInRegisters ? tile.blocks.begin : tile.blocks.end - 1)) release_queries();
+      if (block == tile.blocks.end - 1) release_queries();
 
       Probabilities probabilities;
       cap_and_mask(scores, p_, tile, first_row(tile), block);

@@ -95,6 +95,17 @@ TEST_P(Sweep, RandomShapesStridesAndFlagsMeetTheReference) {
 
 INSTANTIATE_TEST_SUITE_P(Attention, Sweep, testing::Range(0, 8));
 
+// Defaults are served where nothing was tuned, and so never checked on the user's card.
+class HeadDim : public GpuTest, public testing::WithParamInterface<int> {};
+
+TEST_P(HeadDim, DefaultsMeetTheReference) {
+  const Problem problem = fixture::problem(
+      fmt::format("attention seq_len=421 kv_len=555 heads=48 head_dim={}", GetParam()));
+  expect_reference(every_template(problem), problem, worker::attention_inputs(problem, drawn()));
+}
+
+INSTANTIATE_TEST_SUITE_P(Attention, HeadDim, testing::Range(8, 257, 8));
+
 using Accuracy = GpuTest;
 
 TEST_F(Accuracy, IsFlashAttention2sOnEveryKindOfInput) {
