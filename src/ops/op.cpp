@@ -73,13 +73,20 @@ std::optional<Config> Op::adapt(const Config& config, const Problem& problem,
                                 const Gpu& gpu) const {
   const Template* owner = find_template(config.template_name);
   if (owner == nullptr) return std::nullopt;
-  Config adapted{owner->name, {}};
+  Parameters kept;
   for (const Space::Axis& axis : owner->space.axes()) {
     const auto old = config.parameters.find(axis.name);
-    adapted.parameters[axis.name] = old == config.parameters.end() ? axis.values[0] : old->second;
+    if (old != config.parameters.end()) kept.insert(*old);
   }
-  if (!is_legal(adapted, problem, gpu)) return std::nullopt;
-  return adapted;
+  const Parameters known = facts(problem, gpu);
+  if (kept.size() == owner->space.axes().size()) {
+    if (!owner->space.contains(kept, known)) return std::nullopt;
+    return Config{owner->name, std::move(kept)};
+  }
+  for (Parameters& point : owner->space.points(known)) {
+    if (std::ranges::includes(point, kept)) return Config{owner->name, std::move(point)};
+  }
+  return std::nullopt;
 }
 
 cuda::KernelSource Op::source(const Problem& problem, const Config& config, const Gpu& gpu) const {

@@ -75,8 +75,8 @@ class Op {
   [[nodiscard]] bool is_legal(const Config& config, const Problem& problem, const Gpu& gpu) const;
   // That of the first template to serve the problem on this GPU; else ErrorKind::unsupported.
   [[nodiscard]] Config default_config(const Problem& problem, const Gpu& gpu) const;
-  // A config from an older template, with defaults for new parameters and without dropped ones.
-  // Empty unless that is legal.
+  // A config from an older template, with the preferred values for new parameters and without
+  // dropped ones. Empty unless that is legal.
   [[nodiscard]] std::optional<Config> adapt(const Config& config, const Problem& problem,
                                             const Gpu& gpu) const;
 
@@ -100,7 +100,8 @@ class Op {
   [[nodiscard]] virtual std::vector<Buffer> buffers(const Problem& problem) const = 0;
   [[nodiscard]] virtual Work work(const Problem& problem) const = 0;
 
-  // A cheaper problem that the same cubins serve, on which configs rank alike, or the problem itself.
+  // A cheaper problem that the same cubins serve, on which configs rank alike, or the problem
+  // itself.
   [[nodiscard]] virtual Problem screening_problem(const Problem& problem) const { return problem; }
 
  protected:

@@ -48,7 +48,12 @@ Tiling::Tiling(const Config& settings, int workers_at_once, int sm_count)
       most_workers(optional_setting(settings, "persistent", 0) != 0 ? workers_at_once : INT32_MAX),
       cuts(optional_setting(settings, "cut", 0) != 0),
       handover_bytes(optional_setting(settings, "handover_bytes", 0)),
-      decode_blocks(optional_setting(settings, "fill", 0) * sm_count) {}
+      decode_blocks(optional_setting(settings, "fill", 0) * sm_count) {
+  if (cuts) {
+    const int fitting = static_cast<int>(Layout::kMaxPartialBytes) / (handover_bytes * cluster);
+    most_workers = std::min(most_workers, fitting);
+  }
+}
 
 Layout::Layout(const Shape& shape, int mask_keys, const Tiling& tiling)
     : lanes_a_sequence_(Divisor::of(shape.heads / tiling.pack)) {
@@ -86,7 +91,7 @@ void Layout::split_keys(const Shape& shape, const Tiling& tiling) {
   const std::size_t part_bytes = all_rows * (tiling.channels + 2) * sizeof(float);
   const int seen_keys = shape.window > 0 ? std::min(shape.kv_len, shape.window) : shape.kv_len;
   const int parts = std::max(1, std::min({tiling.decode_blocks / tiles_, seen_keys / kFewestKeys,
-                                          static_cast<int>(kMaxSplitBytes / part_bytes)}));
+                                          static_cast<int>(kMaxPartialBytes / part_bytes)}));
   split_.parts = Divisor::of(parts);
   split_.tiles = Divisor::of(tiles_);
   split_.rows = Divisor::of(rows);

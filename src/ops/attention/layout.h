@@ -22,16 +22,15 @@ struct Tiling {
 // One call's grid and its use of scratch.
 class Layout {
  public:
-  static constexpr std::size_t kMaxSplitBytes = std::size_t{24} << 20;
+  // Of scratch, for the states of cut tiles or the parts of split ones.
+  static constexpr std::size_t kMaxPartialBytes = 30'000'000;
 
   // The shape has at least one token.
   Layout(const Shape& shape, int mask_keys, const Tiling& tiling);
 
-  [[nodiscard]] int tiles() const { return tiles_; }
   [[nodiscard]] int blocks() const { return blocks_; }
   [[nodiscard]] int combine_blocks() const { return combine_blocks_; }
   [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
-  [[nodiscard]] const kernel::Schedule& schedule() const { return schedule_; }
 
   void apply(kernel::AttentionParameters& parameters, void* scratch) const;
 

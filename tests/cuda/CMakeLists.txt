@@ -1,0 +1,1 @@
+tilewright_tests(cuda tilewright_cuda)

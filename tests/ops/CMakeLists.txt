@@ -1,0 +1,1 @@
+tilewright_tests(ops tilewright_runtime)
