@@ -1,5 +1,9 @@
 // tilewright-worker DEVICE: checks and times what the tuner sends it. See core/messages.h.
 
+#include <torch/csrc/inductor/aoti_torch/c/shim.h>
+#include <torch/headeronly/version.h>
+
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -20,6 +24,19 @@ namespace {
   std::_Exit(EXIT_FAILURE);
 }
 
+// ATen's layouts change between minor versions, with no error to show for it.
+void require_build_torch() {
+  const std::uint64_t loaded = aoti_torch_abi_version();
+  const std::uint64_t major = loaded >> 56;
+  const std::uint64_t minor = (loaded >> 48) & 0xff;
+  if (major == TORCH_VERSION_MAJOR && minor == TORCH_VERSION_MINOR) return;
+  throw Error(ErrorKind::unavailable,
+              "it was built for PyTorch {}.{}, but found {}.{}; reinstall tilewright from source "
+              "with `pip install --force-reinstall --no-deps --no-build-isolation`, or in a "
+              "checkout, delete build/",
+              TORCH_VERSION_MAJOR, TORCH_VERSION_MINOR, major, minor);
+}
+
 void answer_requests(const Channel& channel, Session& session) {
   while (const std::optional<std::string> bytes = channel.receive()) {
     try {
@@ -33,6 +50,7 @@ void answer_requests(const Channel& channel, Session& session) {
 
 [[noreturn]] void run(const Channel& channel, const std::string& ordinal_text) {
   try {
+    require_build_torch();
     const int ordinal = std::stoi(ordinal_text);
     const Gpu gpu = cuda::describe_device(ordinal);
     // cuDNN compiles its attention with NVRTC, which finds its builtins only once they are loaded.

@@ -1,0 +1,25 @@
+"""Attention and rotary kernels for PyTorch, tuned for the GPU that they run on."""
+
+from tilewright import _imports, _transformers
+from tilewright._attention import attention
+from tilewright._counts import Counts, counts, reset_counts
+from tilewright._patch import Patch, patch
+from tilewright._rotary import rotary
+from tilewright._sdpa import scaled_dot_product_attention
+from tilewright._tuning import query, reload, tune
+
+__all__ = [
+    "Counts",
+    "Patch",
+    "attention",
+    "counts",
+    "patch",
+    "query",
+    "reload",
+    "reset_counts",
+    "rotary",
+    "scaled_dot_product_attention",
+    "tune",
+]
+
+_imports.when_imported("transformers.modeling_utils", _transformers.register)

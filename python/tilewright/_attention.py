@@ -1,0 +1,123 @@
+"""tilewright.attention."""
+
+from typing import Literal, overload
+
+import torch
+from torch import Tensor
+
+from tilewright import _inputs, _ops
+
+
+@overload
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    causal: bool = ...,
+    scale: float | None = ...,
+    precision: str = ...,
+    top_left: bool = ...,
+    window: int | None = ...,
+    softcap: float | None = ...,
+    key_mask: Tensor | None = ...,
+    kv_lens: Tensor | None = ...,
+    cu_seqlens_q: Tensor | None = ...,
+    cu_seqlens_k: Tensor | None = ...,
+    max_seq_len: int | None = ...,
+    max_kv_len: int | None = ...,
+    block_table: Tensor | None = ...,
+    return_lse: Literal[False] = ...,
+) -> Tensor: ...
+
+
+@overload
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    causal: bool = ...,
+    scale: float | None = ...,
+    precision: str = ...,
+    top_left: bool = ...,
+    window: int | None = ...,
+    softcap: float | None = ...,
+    key_mask: Tensor | None = ...,
+    kv_lens: Tensor | None = ...,
+    cu_seqlens_q: Tensor | None = ...,
+    cu_seqlens_k: Tensor | None = ...,
+    max_seq_len: int | None = ...,
+    max_kv_len: int | None = ...,
+    block_table: Tensor | None = ...,
+    return_lse: Literal[True],
+) -> tuple[Tensor, Tensor]: ...
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    precision: str = "exact",
+    top_left: bool = False,
+    window: int | None = None,
+    softcap: float | None = None,
+    key_mask: Tensor | None = None,
+    kv_lens: Tensor | None = None,
+    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens_k: Tensor | None = None,
+    max_seq_len: int | None = None,
+    max_kv_len: int | None = None,
+    block_table: Tensor | None = None,
+    return_lse: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Computes softmax(scale * q @ k.T) @ v, for inference.
+
+    Args:
+        q: [batch, seq_len, heads, head_dim] in bf16 or fp16; packed: [tokens, heads, head_dim].
+        k: [batch, kv_len, kv_heads, head_dim]; packed: [kv_tokens, kv_heads, head_dim]; paged:
+            [pages, page_size, kv_heads, head_dim]. kv_heads divides heads.
+        v: As k.
+        causal: Hides the keys after each query. The last query sits at the last key.
+        scale: By default 1 / sqrt(head_dim).
+        precision: The class of error that the caller accepts.
+        top_left: The first query sits at the first key instead, as in PyTorch.
+        window: Hides the keys that are this far from the query, or farther.
+        softcap: Scores become softcap * tanh(score / softcap), before masking.
+        key_mask: bool [batch, kv_len]; True attends.
+        kv_lens: int32 [batch]; how many of each sequence's key slots are in use.
+        cu_seqlens_q: int32 [batch + 1], where each sequence starts. It makes the batch packed.
+        cu_seqlens_k: The same for keys, unless they are paged.
+        max_seq_len: A packed batch's longest query sequence. It only guides the schedule.
+        max_kv_len: The same for keys.
+        block_table: int32 [batch, pages of a sequence]. It makes keys paged, and needs kv_lens.
+        return_lse: Also returns each row's log-sum-exp, as fp32 [batch, heads, seq_len]; packed:
+            [heads, tokens].
+
+    Returns:
+        A contiguous tensor of q's shape. A query that sees no key gets zeros.
+
+    Raises:
+        ValueError: An argument is wrong, or no kernel serves it.
+        RuntimeError: An input needs a gradient, or the GPU or NVRTC failed.
+    """
+    if torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):
+        raise _inputs.gradient_error("attention", q=q, k=k, v=v)
+    if torch.is_autocast_enabled():
+        q, k, v = _inputs.autocast(q, k, v)
+    # PyTorch's dispatcher charges for each argument, so the usual call has an op with few.
+    if (
+        (window is None and softcap is None and key_mask is None and kv_lens is None)
+        and (cu_seqlens_q is None and cu_seqlens_k is None and block_table is None)
+        and not (top_left or return_lse)
+    ):
+        return _ops.attention(q, k, v, causal, scale, precision)
+    outputs = _ops.general_attention(
+        *(q, k, v, causal, scale, precision, top_left, window, softcap, key_mask, kv_lens),
+        *(cu_seqlens_q, cu_seqlens_k, 0 if max_seq_len is None else max_seq_len),
+        *(0 if max_kv_len is None else max_kv_len, block_table, return_lse),
+    )
+    return (outputs[0], outputs[1]) if return_lse else outputs[0]

@@ -1,0 +1,50 @@
+"""How many calls ran on tilewright's kernels, and why the others did not."""
+
+import logging
+import threading
+from collections import Counter
+from dataclasses import dataclass
+
+import torch
+
+from tilewright import _native
+
+_logger = logging.getLogger("tilewright")
+_lock = threading.Lock()
+_fallbacks: Counter[str] = Counter()
+_logged: set[str] = set()
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Calls since the start or `reset_counts`. A CUDA graph's replays are not calls."""
+
+    attention: int
+    rotary: int
+    fallbacks: dict[str, int]
+    """Calls left to PyTorch, by reason. Compiled code counts one each time that it is traced."""
+
+
+def counts() -> Counts:
+    """Returns how many calls ran on tilewright's kernels, and how many fell back."""
+    attention, rotary = _native.launches()
+    with _lock:
+        return Counts(attention, rotary, dict(_fallbacks))
+
+
+def reset_counts() -> None:
+    """Sets every count to zero."""
+    _native.reset_launches()
+    with _lock:
+        _fallbacks.clear()
+
+
+# The decorator has torch.compile run this while tracing, and keep it out of the graph.
+@torch.compiler.assume_constant_result  # type: ignore[misc]
+def note_fallback(reason: str) -> None:
+    with _lock:
+        _fallbacks[reason] += 1
+        is_new = reason not in _logged
+        _logged.add(reason)
+    if is_new:
+        _logger.warning("tilewright leaves a call to PyTorch because of %s (logged once)", reason)

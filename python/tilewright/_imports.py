@@ -1,0 +1,45 @@
+"""Extends optional libraries without importing them, which takes seconds."""
+
+import importlib.abc
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+
+class _Watcher(importlib.abc.MetaPathFinder):
+    def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
+        self._name = name
+        self._callback = callback
+        self._is_searching = False
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if fullname != self._name or self._is_searching:
+            return None
+        self._is_searching = True
+        try:
+            spec = importlib.util.find_spec(fullname)
+        finally:
+            self._is_searching = False
+        if spec is None or spec.loader is None:
+            return spec
+        execute = spec.loader.exec_module
+
+        def execute_and_report(module: ModuleType) -> None:
+            execute(module)
+            if module.__name__ == self._name:  # a loader may serve many modules
+                self._callback(module)
+
+        spec.loader.exec_module = execute_and_report  # type: ignore[method-assign]
+        return spec
+
+
+def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
+    """Calls `callback` with the module: now if it is loaded, and otherwise once it is."""
+    if module := sys.modules.get(name):
+        callback(module)
+    else:
+        sys.meta_path.insert(0, _Watcher(name, callback))

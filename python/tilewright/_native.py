@@ -1,0 +1,111 @@
+"""Loads the compiled library, and calls what is not an op through ctypes."""
+
+import atexit
+import contextlib
+import ctypes
+import functools
+import logging
+import os
+from collections.abc import Iterator
+
+import torch
+
+import _tilewright_programs as programs
+
+_USAGE_STATUSES = (1, 2)
+_VisitProblem = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p)
+
+
+class Answer(ctypes.Structure):
+    """TwAnswer of tilewright.h."""
+
+    _fields_ = (
+        ("size", ctypes.c_size_t),
+        ("origin", ctypes.c_int32),
+        ("stale", ctypes.c_uint32),
+        ("template_name", ctypes.c_char_p),
+        ("config", ctypes.c_char_p),
+        ("precision", ctypes.c_char_p),
+        ("from_problem", ctypes.c_char_p),
+        ("from_gpu", ctypes.c_char_p),
+        ("lat_ms", ctypes.c_double),
+        ("faster_baseline", ctypes.c_char_p),
+    )
+
+
+def _load() -> ctypes.CDLL:
+    path = programs.PACKAGE / "lib" / "libtilewright_torch.so"
+    if not path.exists():
+        raise ImportError(f"{path} is missing: install tilewright with pip, which builds it")
+    # Left alone, the library would look where NVRTC was on the machine that built it.
+    os.environ["TILEWRIGHT_NVRTC"] = programs.find_nvrtc()
+    torch.ops.load_library(str(path))  # type: ignore[no-untyped-call]
+    library = ctypes.CDLL(str(path))
+    library.tw_last_error.restype = ctypes.c_char_p
+    library.tilewright_launches.restype = ctypes.c_uint64
+    library.tilewright_start_recording.restype = ctypes.c_bool
+    return library
+
+
+_library = _load()
+
+
+def _check(status: int) -> None:
+    if status != 0:
+        message = _library.tw_last_error().decode(errors="replace")
+        raise (ValueError if status in _USAGE_STATUSES else RuntimeError)(message)
+
+
+@functools.cache
+def _store() -> ctypes.c_void_p:
+    store = ctypes.c_void_p()
+    _check(_library.tilewright_open_store(ctypes.byref(store)))
+    return store
+
+
+def query(problem: str, gpu: int | str) -> Answer:
+    """`gpu` is a device's ordinal or a GPU's name."""
+    answer = Answer(size=ctypes.sizeof(Answer))
+    if isinstance(gpu, str):
+        status = _library.tw_query_gpu(
+            _store(), gpu.encode(), problem.encode(), ctypes.byref(answer)
+        )
+    else:
+        status = _library.tw_query(_store(), gpu, problem.encode(), ctypes.byref(answer))
+    _check(status)
+    return answer
+
+
+def reload() -> None:
+    _check(_library.tw_store_reload(_store()))
+
+
+def launches() -> tuple[int, int]:
+    """Of attention, and of rotary."""
+    return _library.tilewright_launches(0), _library.tilewright_launches(1)
+
+
+def reset_launches() -> None:
+    _library.tilewright_reset_launches()
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[tuple[int, str]]]:
+    """The list has each call's device and problem, without repeats, once the block has ended."""
+    if not _library.tilewright_start_recording():
+        raise RuntimeError("tilewright.tune is already watching another callable")
+    problems: list[tuple[int, str]] = []
+    try:
+        yield problems
+    finally:
+        _library.tilewright_stop_recording(
+            _VisitProblem(lambda _, device, problem: problems.append((device, problem.decode())))
+        )
+
+
+@atexit.register
+def _save_wanted() -> None:
+    try:
+        _check(_library.tilewright_save_wanted())
+    except RuntimeError as error:
+        logging.getLogger("tilewright").info("the untuned problems were not noted: %s", error)

@@ -1,0 +1,280 @@
+// torch.ops.tilewright.attention, general_attention and sdpa.
+
+#include <torch/csrc/stable/library.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "launcher.h"
+#include "tensors.h"
+
+namespace tilewright::python {
+namespace {
+
+using OptionalTensor = std::optional<Tensor>;
+
+struct Family {
+  int device = 0;
+  std::int32_t dtype = TW_BF16;
+  std::int64_t heads = 0, kv_heads = 0, head_dim = 0, window = 0, page_size = 0;
+  bool causal = false, top_left = false, softcap = false, lse = false;
+  bool key_mask = false, kv_lens = false, packed = false;
+  std::string precision;
+
+  bool operator==(const Family&) const = default;
+
+  [[nodiscard]] std::string text() const {
+    return fmt::format(
+        "attention heads={} kv_heads={} head_dim={} dtype={} causal={:d} top_left={:d} window={} "
+        "softcap={:d} lse={:d} key_mask={:d} kv_lens={:d} page_size={} packed={:d} precision={}",
+        heads, kv_heads, head_dim, dtype_name(dtype), causal, top_left, window, softcap, lse,
+        key_mask, kv_lens, page_size, packed, precision);
+  }
+};
+
+// One call, from its arguments to its launch. The library checks all that the family does not need.
+class Call {
+ public:
+  Call(bool causal, std::optional<double> scale, const std::string& precision) {
+    family_.causal = causal;
+    family_.precision = precision;
+    if (precision.empty() || precision.find_first_of(" =") != std::string::npos) {
+      refuse("precision must be one word, such as exact, not '{}'", precision);
+    }
+    // To the library, 0 would mean the default.
+    if (scale && !(*scale > 0)) refuse("scale must be positive, not {}", *scale);
+    scalars_[TW_ATTENTION_SCALE] = scale.value_or(0);
+  }
+
+  Family& family() { return family_; }
+  TwTensor& tensor(TwAttentionTensor slot) { return tensors_.at(slot); }
+  double& scalar(TwAttentionScalar slot) { return scalars_.at(slot); }
+
+  // Whether it was given.
+  bool set(TwAttentionTensor slot, std::string_view name, const OptionalTensor& given) {
+    if (given) tensor(slot) = view_of(name, *given);
+    return given.has_value();
+  }
+
+  // Once the extras are set.
+  void set_inputs(const TwTensor& q, const TwTensor& k, const TwTensor& v, bool is_paged = false) {
+    check_ranks(q, k, is_paged);
+    if (q.dtype != TW_BF16 && q.dtype != TW_FP16) {
+      refuse("q must be bf16 or fp16, not {}", dtype_name(q.dtype));
+    }
+    family_.device = q.device;
+    family_.dtype = q.dtype;
+    family_.heads = q.shape[q.rank - 2];
+    family_.head_dim = q.shape[q.rank - 1];
+    family_.kv_heads = k.shape[k.rank - 2];
+    if (family_.kv_heads == 0 || family_.heads % family_.kv_heads != 0) {
+      refuse("q's {} heads must be a multiple of k's {}", family_.heads, family_.kv_heads);
+    }
+    if (is_paged) {
+      family_.page_size = k.shape[1];
+      if (family_.page_size == 0) refuse("k's pages must hold at least 16 keys, not 0");
+    }
+    expect_gpu("q", q);
+    tensor(TW_ATTENTION_Q) = q;
+    tensor(TW_ATTENTION_K) = k;
+    tensor(TW_ATTENTION_V) = v;
+  }
+
+  Tensor allocate_out() { return allocate(tensor(TW_ATTENTION_OUT) = dense(q())); }
+
+  Tensor allocate_lse() {
+    TwTensor lse{nullptr, q().device, TW_FP32, 3, {q().shape[0], family_.heads, q().shape[1]}, {}};
+    if (family_.packed) lse = {nullptr, q().device, TW_FP32, 2, {family_.heads, q().shape[0]}, {}};
+    return allocate(tensor(TW_ATTENTION_LSE) = dense(lse));
+  }
+
+  void launch() {
+    if (q().shape[0] == 0 || (!family_.packed && q().shape[1] == 0)) return;
+    drop_idle_flags();
+    run(OpName::attention, family_,
+        {tensors_.data(), tensors_.size(), scalars_.data(), scalars_.size()},
+        [this] { return sizes(); });
+  }
+
+ private:
+  [[nodiscard]] const TwTensor& q() const { return tensors_[TW_ATTENTION_Q]; }
+  [[nodiscard]] const TwTensor& k() const { return tensors_[TW_ATTENTION_K]; }
+
+  void check_ranks(const TwTensor& q, const TwTensor& k, bool is_paged) const {
+    if (family_.packed) {
+      expect_rank("with cu_seqlens_q, q", q, 3, "[tokens, heads, head_dim]");
+    } else {
+      expect_rank("q", q, 4, "[batch, seq_len, heads, head_dim]");
+    }
+    if (is_paged) {
+      expect_rank("with block_table, k", k, 4, "[pages, page_size, kv_heads, head_dim]");
+    } else if (family_.packed) {
+      expect_rank("with cu_seqlens_q, k", k, 3, "[tokens, kv_heads, head_dim]");
+    } else {
+      expect_rank("k", k, 4, "[batch, kv_len, kv_heads, head_dim]");
+    }
+  }
+
+  // A flag that changes nothing here would only hide the winners that were tuned without it.
+  void drop_idle_flags() {
+    Family& f = family_;
+    const bool is_paged = f.page_size > 0;
+    if (!f.packed && !f.kv_lens && !is_paged && q().shape[1] == k().shape[1]) f.top_left = false;
+    if (!f.packed && !f.top_left && f.window == 0 && q().shape[1] == 1) f.causal = false;
+    if (!f.causal && f.window == 0) f.top_left = false;
+    if (is_paged) f.kv_lens = false;  // pages imply it
+  }
+
+  [[nodiscard]] std::string sizes() const {
+    const bool is_paged = family_.page_size > 0;
+    const std::int64_t slots = tensors_[TW_ATTENTION_BLOCK_TABLE].shape[1] * family_.page_size;
+    if (!family_.packed) {
+      return fmt::format("batch={} seq_len={} kv_len={}", q().shape[0], q().shape[1],
+                         std::max<std::int64_t>(is_paged ? slots : k().shape[1], 1));
+    }
+    const std::int64_t batch =
+        std::max<std::int64_t>(tensors_[TW_ATTENTION_CU_SEQLENS_Q].shape[0] - 1, 1);
+    // The hint may be absent or wrong, but a problem's sizes have to fit together.
+    const auto longest = [&](TwAttentionScalar slot, std::int64_t total) {
+      const auto hint = static_cast<std::int64_t>(scalars_.at(slot));
+      return std::clamp(hint > 0 ? hint : total, (total + batch - 1) / batch, total);
+    };
+    const std::string queries =
+        fmt::format("batch={} seq_len={} total_tokens={}", batch,
+                    longest(TW_ATTENTION_MAX_SEQ_LEN, q().shape[0]), q().shape[0]);
+    if (is_paged) return fmt::format("{} kv_len={}", queries, std::max<std::int64_t>(slots, 1));
+    const std::int64_t keys = std::max<std::int64_t>(k().shape[0], 1);
+    return fmt::format("{} kv_len={} total_kv_tokens={}", queries,
+                       longest(TW_ATTENTION_MAX_KV_LEN, keys), keys);
+  }
+
+  Family family_;
+  std::array<TwTensor, TW_ATTENTION_BLOCK_TABLE + 1> tensors_{};
+  std::array<double, TW_ATTENTION_MAX_KV_LEN + 1> scalars_{};
+};
+
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, bool causal,
+                 std::optional<double> scale, const std::string& precision) {
+  Call call(causal, scale, precision);
+  call.set_inputs(view_of("q", q), view_of("k", k), view_of("v", v));
+  Tensor out = call.allocate_out();
+  call.launch();
+  return out;
+}
+
+void check_companions(const Family& family, bool has_cu_seqlens_k, bool is_paged) {
+  if (is_paged && !family.kv_lens) refuse("block_table needs kv_lens, the keys in use");
+  const bool needs_cu_seqlens_k = family.packed && !is_paged;
+  if (needs_cu_seqlens_k && !has_cu_seqlens_k) {
+    refuse("cu_seqlens_q needs cu_seqlens_k, or a block_table");
+  }
+  if (has_cu_seqlens_k && !needs_cu_seqlens_k) {
+    refuse("cu_seqlens_k goes with cu_seqlens_q, and without a block_table");
+  }
+}
+
+std::vector<Tensor> general_attention(
+    const Tensor& q, const Tensor& k, const Tensor& v, bool causal, std::optional<double> scale,
+    const std::string& precision, bool top_left, std::optional<std::int64_t> window,
+    std::optional<double> softcap, const OptionalTensor& key_mask, const OptionalTensor& kv_lens,
+    const OptionalTensor& cu_seqlens_q, const OptionalTensor& cu_seqlens_k,
+    std::int64_t max_seq_len, std::int64_t max_kv_len, const OptionalTensor& block_table,
+    bool return_lse) {
+  if (window && *window < 1) refuse("window must be at least 1, or None, not {}", *window);
+  if (softcap && !(*softcap > 0)) refuse("softcap must be positive, or None, not {}", *softcap);
+  Call call(causal, scale, precision);
+  call.scalar(TW_ATTENTION_SOFTCAP) = softcap.value_or(0);
+  call.scalar(TW_ATTENTION_MAX_SEQ_LEN) = static_cast<double>(max_seq_len);
+  call.scalar(TW_ATTENTION_MAX_KV_LEN) = static_cast<double>(max_kv_len);
+
+  Family& family = call.family();
+  family.top_left = top_left;
+  family.window = window.value_or(0);
+  family.softcap = softcap.has_value();
+  family.lse = return_lse;
+  family.key_mask = call.set(TW_ATTENTION_KEY_MASK, "key_mask", key_mask);
+  family.kv_lens = call.set(TW_ATTENTION_KV_LENS, "kv_lens", kv_lens);
+  family.packed = call.set(TW_ATTENTION_CU_SEQLENS_Q, "cu_seqlens_q", cu_seqlens_q);
+  call.set(TW_ATTENTION_CU_SEQLENS_K, "cu_seqlens_k", cu_seqlens_k);
+  const bool is_paged = call.set(TW_ATTENTION_BLOCK_TABLE, "block_table", block_table);
+  check_companions(family, cu_seqlens_k.has_value(), is_paged);
+  call.set_inputs(view_of("q", q), view_of("k", k), view_of("v", v), is_paged);
+
+  std::vector<Tensor> outputs{call.allocate_out()};
+  if (return_lse) outputs.push_back(call.allocate_lse());
+  call.launch();
+  return outputs;
+}
+
+// PyTorch takes any strides, so what the kernels cannot read is copied. `copies` keeps it alive.
+TwTensor readable_view(std::string_view name, const Tensor& tensor, std::vector<Tensor>& copies) {
+  TwTensor view = view_of(name, tensor);
+  expect_gpu(name, view);
+  const bool is_mask = view.dtype == TW_BOOL;
+  const int bytes = is_mask ? 1 : 16;
+  const int elements = is_mask ? 1 : 8;
+  bool is_readable = reinterpret_cast<std::uintptr_t>(view.data) % bytes == 0;
+  for (int axis = 0; axis < view.rank; ++axis) {
+    const std::int64_t stride = view.strides[axis];
+    is_readable &=
+        view.shape[axis] == 1 || (axis == view.rank - 1 ? stride == 1 : stride % elements == 0);
+  }
+  if (is_readable) return view;
+  view = dense(view);
+  copies.push_back(allocate(view));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copies.back().get(), tensor.get(), 0));
+  return view;
+}
+
+// On [batch, heads, tokens, head_dim]. Swapping axes here saves Python four transposes.
+Tensor sdpa(const Tensor& query, const Tensor& key, const Tensor& value,
+            const OptionalTensor& key_mask, bool is_causal, std::optional<double> scale,
+            const std::string& precision) {
+  Call call(is_causal, scale, precision);
+  call.family().top_left = true;
+  call.family().key_mask = key_mask.has_value();
+  std::vector<Tensor> copies;
+  if (key_mask) call.tensor(TW_ATTENTION_KEY_MASK) = readable_view("key_mask", *key_mask, copies);
+  const auto tokens_first = [&](std::string_view name, const Tensor& tensor) {
+    const TwTensor view = readable_view(name, tensor, copies);
+    expect_rank(name, view, 4, "[batch, heads, tokens, head_dim]");
+    return transposed(view, 1, 2);
+  };
+  const TwTensor q = tokens_first("query", query);
+  call.set_inputs(q, tokens_first("key", key), tokens_first("value", value));
+
+  // As PyTorch's kernels do, the output keeps the query's order in memory.
+  const bool is_heads_first = query.stride(1) > query.stride(2);
+  TwTensor out = is_heads_first ? dense(transposed(q, 1, 2)) : transposed(dense(q), 1, 2);
+  Tensor result = allocate(out);
+  call.tensor(TW_ATTENTION_OUT) = transposed(out, 1, 2);
+  call.launch();
+  return result;
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(tilewright, library) {
+  library.def(
+      "attention(Tensor q, Tensor k, Tensor v, bool causal=False, float? scale=None, "
+      "str precision='exact') -> Tensor");
+  library.def(
+      "general_attention(Tensor q, Tensor k, Tensor v, bool causal=False, float? scale=None, "
+      "str precision='exact', bool top_left=False, int? window=None, float? softcap=None, "
+      "Tensor? key_mask=None, Tensor? kv_lens=None, Tensor? cu_seqlens_q=None, "
+      "Tensor? cu_seqlens_k=None, SymInt max_seq_len=0, SymInt max_kv_len=0, "
+      "Tensor? block_table=None, bool return_lse=False) -> Tensor[]");
+  library.def(
+      "sdpa(Tensor query, Tensor key, Tensor value, Tensor? key_mask=None, bool is_causal=False, "
+      "float? scale=None, str precision='exact') -> Tensor");
+}
+
+// For every device, so that a tensor on the wrong one gets an error that names it.
+STABLE_TORCH_LIBRARY_IMPL(tilewright, CompositeExplicitAutograd, library) {
+  library.impl("attention", TORCH_BOX(&attention));
+  library.impl("general_attention", TORCH_BOX(&general_attention));
+  library.impl("sdpa", TORCH_BOX(&sdpa));
+}
+
+}  // namespace tilewright::python

@@ -1,0 +1,116 @@
+#include "launcher.h"
+
+#include <array>
+#include <atomic>
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "tensors.h"
+
+namespace tilewright::python {
+namespace {
+
+std::array<std::atomic<std::uint64_t>, 2> launches;
+std::atomic<TwStore*> opened_store;
+
+std::atomic<bool> recording;
+std::mutex recorded_mutex;
+std::set<std::pair<int, std::string>> recorded;
+
+void check(TwStatus status) {
+  if (status == TW_OK) return;
+  if (status == TW_ERROR_USAGE || status == TW_ERROR_UNSUPPORTED) refuse("{}", tw_last_error());
+  throw std::runtime_error(tw_last_error());
+}
+
+// It is never closed: CUDA graphs may hold its kernels until the process ends.
+TwStatus open_store(TwStore** store) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  *store = opened_store;
+  if (*store != nullptr) return TW_OK;
+  const TwStatus status = tw_store_open(nullptr, store);
+  if (status == TW_OK) opened_store = *store;
+  return status;
+}
+
+// PyTorch's allocator reuses a block only later on the same stream, so it may be freed at once.
+struct Scratch {
+  int device;
+  std::optional<Tensor> tensor{};
+  std::exception_ptr failure{};
+
+  static void* provide(void* self, std::size_t bytes) {
+    Scratch& scratch = *static_cast<Scratch*>(self);
+    TwTensor view{nullptr, scratch.device, TW_BOOL, 1, {static_cast<std::int64_t>(bytes)}, {1}};
+    try {
+      scratch.tensor = allocate(view);
+    } catch (...) {
+      scratch.failure = std::current_exception();
+    }
+    return view.data;
+  }
+};
+
+}  // namespace
+
+TwFamily* find_family(int device, const std::string& text) {
+  TwStore* store = nullptr;
+  check(open_store(&store));
+  TwFamily* family = nullptr;
+  check(tw_family(store, device, text.c_str(), &family));
+  return family;
+}
+
+void launch(OpName op, TwFamily* family, int device, const TwArguments& arguments) {
+  Scratch scratch{device};
+  const TwStatus status =
+      tw_family_launch(family, &arguments, Scratch::provide, &scratch, current_stream(device));
+  if (scratch.failure) std::rethrow_exception(scratch.failure);
+  check(status);
+  launches.at(static_cast<std::size_t>(op)).fetch_add(1, std::memory_order_relaxed);
+}
+
+bool is_recording() { return recording.load(std::memory_order_relaxed); }
+
+void record(int device, const std::string& problem) {
+  const std::scoped_lock lock(recorded_mutex);
+  recorded.emplace(device, problem);
+}
+
+// For tilewright/_native.py.
+extern "C" {
+
+TW_EXPORT TwStatus tilewright_open_store(TwStore** store) { return open_store(store); }
+
+TW_EXPORT TwStatus tilewright_save_wanted() {
+  TwStore* store = opened_store;
+  return store == nullptr ? TW_OK : tw_store_save_wanted(store);
+}
+
+TW_EXPORT std::uint64_t tilewright_launches(OpName op) {
+  return launches.at(static_cast<std::size_t>(op));
+}
+
+TW_EXPORT void tilewright_reset_launches() {
+  for (auto& count : launches) count = 0;
+}
+
+// False if a recording is under way.
+TW_EXPORT bool tilewright_start_recording() { return !recording.exchange(true); }
+
+TW_EXPORT void tilewright_stop_recording(TwVisitProblem visit) {
+  decltype(recorded) problems;
+  {
+    const std::scoped_lock lock(recorded_mutex);
+    recording = false;
+    problems.swap(recorded);
+  }
+  for (const auto& [device, problem] : problems) visit(nullptr, device, problem.c_str());
+}
+
+}  // extern "C"
+
+}  // namespace tilewright::python

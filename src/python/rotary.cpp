@@ -1,0 +1,120 @@
+// torch.ops.tilewright.rotary and rotary_in_place.
+
+#include <torch/csrc/stable/library.h>
+
+#include <array>
+#include <optional>
+
+#include "launcher.h"
+#include "tensors.h"
+
+namespace tilewright::python {
+namespace {
+
+using OptionalTensor = std::optional<Tensor>;
+
+struct Family {
+  int device;
+  std::int32_t dtype;
+  std::int64_t heads, kv_heads, head_dim, rotary_dim;
+  bool fp32_tables, interleaved, in_place, position_ids;
+
+  bool operator==(const Family&) const = default;
+
+  [[nodiscard]] std::string text() const {
+    return fmt::format(
+        "rotary heads={} kv_heads={} head_dim={} rotary_dim={} dtype={} fp32_tables={:d} "
+        "interleaved={:d} in_place={:d} position_ids={:d}",
+        heads, kv_heads, head_dim, rotary_dim, dtype_name(dtype), fp32_tables, interleaved,
+        in_place, position_ids);
+  }
+};
+
+TwTensor table_view(std::string_view name, const Tensor& table) {
+  TwTensor view = view_of(name, table);
+  if (view.rank == 2) {
+    view.rank = 3;
+    view.shape[2] = 1;
+    view = transposed(view, 1, 2);
+  }
+  expect_rank(name, view, 3, "[positions, 1, pairs]");
+  return view;
+}
+
+// Returns the outputs, which are none if `in_place`.
+std::vector<Tensor> turn(const Tensor& q, const OptionalTensor& k, const Tensor& cos,
+                         const Tensor& sin, bool interleaved, const OptionalTensor& position_ids,
+                         bool in_place) {
+  std::array<TwTensor, TW_ROTARY_POSITION_IDS + 1> views{};
+  const TwTensor& q_view = views[TW_ROTARY_Q] = view_of("q", q);
+  expect_rank("q", q_view, 4, "[batch, seq_len, heads, head_dim]");
+  if (q_view.dtype > TW_FP32) {
+    refuse("q must be bf16, fp16 or fp32, not {}", dtype_name(q_view.dtype));
+  }
+  if (k) {
+    views[TW_ROTARY_K] = view_of("k", *k);
+    expect_rank("k", views[TW_ROTARY_K], 4, "[batch, seq_len, kv_heads, head_dim]");
+  }
+  const TwTensor& cos_view = views[TW_ROTARY_COS] = table_view("cos", cos);
+  views[TW_ROTARY_SIN] = table_view("sin", sin);
+  if (2 * cos_view.shape[2] > q_view.shape[3]) {
+    refuse("cos must have a column for each pair of channels, so at most {}, not {}",
+           q_view.shape[3] / 2, cos_view.shape[2]);
+  }
+  if (position_ids) views[TW_ROTARY_POSITION_IDS] = view_of("position_ids", *position_ids);
+  expect_gpu("q", q_view);
+
+  std::vector<Tensor> outputs;
+  if (!in_place) {
+    outputs.push_back(allocate(views[TW_ROTARY_Q_OUT] = dense(q_view)));
+    if (k) {
+      expect_gpu("k", views[TW_ROTARY_K]);
+      outputs.push_back(allocate(views[TW_ROTARY_K_OUT] = dense(views[TW_ROTARY_K])));
+    }
+  }
+  if (q.numel() == 0 && (!k || k->numel() == 0)) return outputs;
+
+  const Family family{.device = q_view.device,
+                      .dtype = q_view.dtype,
+                      .heads = q_view.shape[2],
+                      .kv_heads = views[TW_ROTARY_K].shape[2],
+                      .head_dim = q_view.shape[3],
+                      .rotary_dim = cos_view.shape[2],
+                      .fp32_tables = cos_view.dtype == TW_FP32 && q_view.dtype != TW_FP32,
+                      .interleaved = interleaved,
+                      .in_place = in_place,
+                      .position_ids = position_ids.has_value()};
+  run(OpName::rotary, family, {views.data(), views.size(), nullptr, 0},
+      [&] { return fmt::format("batch={} seq_len={}", q_view.shape[0], q_view.shape[1]); });
+  return outputs;
+}
+
+std::vector<Tensor> rotary(const Tensor& q, const OptionalTensor& k, const Tensor& cos,
+                           const Tensor& sin, bool interleaved,
+                           const OptionalTensor& position_ids) {
+  return turn(q, k, cos, sin, interleaved, position_ids, false);
+}
+
+void rotary_in_place(const Tensor& q, const OptionalTensor& k, const Tensor& cos, const Tensor& sin,
+                     bool interleaved, const OptionalTensor& position_ids) {
+  turn(q, k, cos, sin, interleaved, position_ids, true);
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(tilewright, library) {
+  library.def(
+      "rotary(Tensor q, Tensor? k, Tensor cos, Tensor sin, bool interleaved=False, "
+      "Tensor? position_ids=None) -> Tensor[]");
+  library.def(
+      "rotary_in_place(Tensor(a!) q, Tensor(b!)? k, Tensor cos, Tensor sin, "
+      "bool interleaved=False, Tensor? position_ids=None) -> ()");
+}
+
+// For every device, so that a tensor on the wrong one gets an error that names it.
+STABLE_TORCH_LIBRARY_IMPL(tilewright, CompositeExplicitAutograd, library) {
+  library.impl("rotary", TORCH_BOX(&rotary));
+  library.impl("rotary_in_place", TORCH_BOX(&rotary_in_place));
+}
+
+}  // namespace tilewright::python

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <fmt/core.h>
+#include <tilewright/tilewright.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+#include <string_view>
+#include <utility>
+
+namespace tilewright::python {
+
+using torch::headeronly::ScalarType;
+using torch::stable::Tensor;
+
+// Python sees a ValueError.
+template <class... Args>
+[[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
+  throw std::invalid_argument(fmt::format(format, std::forward<Args>(args)...));
+}
+
+// `name` is for errors.
+TwTensor view_of(std::string_view name, const Tensor& tensor);
+
+// `axes` is for errors, as in "[batch, seq_len]".
+void expect_rank(std::string_view name, const TwTensor& view, int rank, std::string_view axes);
+void expect_gpu(std::string_view name, const TwTensor& view);
+
+std::string_view dtype_name(std::int32_t dtype);
+
+// Gives `view` the strides of a contiguous tensor.
+TwTensor dense(TwTensor view);
+
+TwTensor transposed(TwTensor view, int first, int second);
+
+// A new tensor with the device, dtype, shape and strides of `view`, which then points at it.
+Tensor allocate(TwTensor& view);
+
+// PyTorch's current stream.
+void* current_stream(int device);
+
+}  // namespace tilewright::python
