@@ -1,7 +1,7 @@
 # Installing and building, for ./run and .ci/run, which set $root and source this file.
 # shellcheck shell=bash
 
-build_folder=${root:?}/build
+build_folder=${TILEWRIGHT_BUILD_FOLDER:-${root:?}/build}
 torch_venv=$root/.deps/torch
 readonly torch_requirement='torch==2.11.*'
 
@@ -35,14 +35,17 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+create_venv() {
+  [[ -x $1/bin/pip ]] && return
+  python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+  python3 -m venv "$1" >&2
+}
+
 # install_in_venv FOLDER REQUIREMENT...
 install_in_venv() {
   local venv=$1
   shift
-  if [[ ! -x $venv/bin/pip ]]; then
-    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
-    python3 -m venv "$venv" >&2
-  fi
+  create_venv "$venv"
   "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2
 }
 

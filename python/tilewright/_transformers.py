@@ -50,13 +50,17 @@ def _describe(
     **_: object,
 ) -> _Pattern | None:
     """The pattern that these arguments of `sdpa_mask` ask for, unless no kernel has it."""
-    from transformers import masking_utils
+    from transformers.masking_utils import (
+        bidirectional_mask_function,
+        causal_mask_function,
+        prepare_padding_mask,
+    )
 
-    padding = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
+    padding = prepare_padding_mask(attention_mask, kv_length, kv_offset)
     key_mask = None if padding is None else padding[:, kv_offset : kv_offset + kv_length].bool()
     if key_mask is not None:
         key_mask = key_mask.expand(batch_size, -1).contiguous()
-    if mask_function is masking_utils.bidirectional_mask_function:
+    if mask_function is bidirectional_mask_function:
         return _Pattern(key_mask=key_mask)
 
     # transformers forbids the skip once it lays anything else over the window.
@@ -66,7 +70,7 @@ def _describe(
         and local_size == getattr(config, "sliding_window", None)
         and getattr(config, "attention_chunk_size", None) is None
     )
-    if mask_function is not masking_utils.causal_mask_function and not is_sliding:
+    if mask_function is not causal_mask_function and not is_sliding:
         return None
     # A static cache has empty slots after the last query's, and counts on the GPU.
     used = q_offset - kv_offset + q_length

@@ -6,7 +6,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from os import PathLike, fspath
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -14,7 +14,7 @@ import _tilewright_programs as programs
 from tilewright import _native, _rivals, _sdpa
 from tilewright._patch import patch
 
-Key = int | str | bool | torch.dtype
+Key: TypeAlias = int | str | bool | torch.dtype
 
 _ORIGINS = ("exact", "nearest", "other_gpu", "default")
 _STALE_BITS = {"template": 1, "nvrtc": 2, "driver": 4}

@@ -1,0 +1,83 @@
+"""Most tests run twice: on the GPU, and on the CPU with reference.py in place of the kernels.
+
+The second checks all that Python does around a kernel, on any machine.
+"""
+
+import os
+import tempfile
+from collections import Counter
+
+import pytest
+import torch
+
+import reference
+import tilewright
+from tilewright import _inputs
+
+_cache = tempfile.TemporaryDirectory(prefix="tilewright-tests-")
+os.environ["XDG_CACHE_HOME"] = _cache.name
+os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{_cache.name}/inductor"
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ.pop("TILEWRIGHT_DB", None)
+
+
+class Machine:
+    def __init__(self, device):
+        self.device = device
+        self.reference_calls = Counter()
+        # Inductor would spend most of the suite's time compiling C++.
+        self.backend = "inductor" if device == "cuda" else "aot_eager"
+
+    def randn(self, *shape, dtype=torch.bfloat16):
+        return torch.randn(*shape, device=self.device).to(dtype)
+
+    def ints(self, values):
+        return torch.tensor(values, dtype=torch.int32, device=self.device)
+
+    def launches(self, op="attention"):
+        return getattr(tilewright.counts(), op) + self.reference_calls[op]
+
+
+@pytest.fixture(autouse=True)
+def _fresh_start():
+    torch.manual_seed(0)
+    tilewright.reset_counts()
+    yield
+    torch.compiler.reset()
+
+
+@pytest.fixture
+def gpu():
+    if not torch.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+    return Machine("cuda")
+
+
+@pytest.fixture
+def cpu_with_references(monkeypatch):
+    machine = Machine("cpu")
+
+    def counted(op, function):
+        def kernel(*arguments):
+            machine.reference_calls[op] += 1
+            return function(*arguments)
+
+        return kernel
+
+    kernels = {
+        "attention": counted("attention", lambda *given: reference.attention(*given)[0]),
+        "general_attention": counted("attention", reference.attention),
+        "sdpa": counted("attention", reference.sdpa),
+        "rotary": counted("rotary", reference.rotary),
+        "rotary_in_place": counted("rotary", reference.rotary_in_place),
+    }
+    monkeypatch.setattr(_inputs, "device_refusal", lambda _: None)
+    with torch.library._scoped_library("tilewright", "IMPL") as library:
+        for name, kernel in kernels.items():
+            library.impl(name, kernel, "CPU")
+        yield machine
+
+
+@pytest.fixture(params=["cpu_with_references", "gpu"])
+def machine(request):
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,95 @@
+"""The ops in plain PyTorch: what the kernels are checked against."""
+
+import itertools
+
+import torch
+
+
+def _one_sequence(q, k, v, causal, scale, top_left, window, softcap, key_mask):
+    """On [tokens, heads, head_dim], in float64."""
+    k, v = (x.double().repeat_interleave(q.size(1) // x.size(1), 1) for x in (k, v))
+    scores = torch.einsum("ihd,jhd->hij", q.double(), k) * (scale or q.size(2) ** -0.5)
+    if softcap:
+        scores = softcap * torch.tanh(scores / softcap)
+    rows = torch.arange(len(q), device=q.device)[:, None] + (0 if top_left else len(k) - len(q))
+    ahead = torch.arange(len(k), device=q.device) - rows
+    hidden = (ahead > 0) & causal
+    if window:
+        hidden |= ahead.abs() >= window
+    if key_mask is not None:
+        hidden |= ~key_mask[: len(k)]
+    scores = scores.masked_fill(hidden, -torch.inf)
+    return torch.einsum("hij,jhd->ihd", scores.softmax(-1).nan_to_num(), v), scores.logsumexp(-1)
+
+
+def _sequences(tensor, starts):
+    if starts is None:
+        return list(tensor)
+    return [tensor[begin:end] for begin, end in itertools.pairwise(starts.tolist())]
+
+
+def attention(
+    q, k, v, causal=False, scale=None, precision="exact", top_left=False, window=None,
+    softcap=None, key_mask=None, kv_lens=None, cu_seqlens_q=None, cu_seqlens_k=None,
+    max_seq_len=0, max_kv_len=0, block_table=None, return_lse=False,
+):  # fmt: skip
+    """As torch.ops.tilewright.general_attention."""
+    if block_table is not None:
+        k, v = (x[block_table.long()].flatten(1, 2) for x in (k, v))
+    sequences = zip(
+        _sequences(q, cu_seqlens_q), *(_sequences(x, cu_seqlens_k) for x in (k, v)), strict=True
+    )
+    outs, lses = [], []
+    for index, (queries, keys, values) in enumerate(sequences):
+        used = len(keys) if kv_lens is None else int(kv_lens[index])
+        mask = None if key_mask is None else key_mask[index]
+        out, lse = _one_sequence(
+            queries, keys[:used], values[:used], causal, scale, top_left, window, softcap, mask
+        )
+        outs.append(out.to(q.dtype))
+        lses.append(lse.float())
+    if cu_seqlens_q is None:
+        out, lse = torch.stack(outs), torch.stack(lses)
+    else:
+        out, lse = torch.cat(outs), torch.cat(lses, 1)
+    return [out.contiguous(), lse.contiguous()][: 1 + return_lse]
+
+
+def sdpa(query, key, value, key_mask=None, is_causal=False, scale=None, precision="exact"):
+    """As torch.ops.tilewright.sdpa."""
+    q, k, v = (x.transpose(1, 2) for x in (query, key, value))
+    (out,) = attention(q, k, v, is_causal, scale, top_left=True, key_mask=key_mask)
+    out = out.transpose(1, 2)
+    return out.contiguous() if query.stride(1) > query.stride(2) else out
+
+
+def rotary(q, k, cos, sin, interleaved=False, position_ids=None):
+    """As torch.ops.tilewright.rotary."""
+    pairs = cos.size(-1)
+    rows = torch.arange(q.size(1), device=q.device) if position_ids is None else position_ids
+    cos, sin = (table.reshape(-1, 1, pairs)[rows] for table in (cos, sin))
+    first = slice(0, 2 * pairs, 2) if interleaved else slice(0, pairs)
+    second = slice(1, 2 * pairs, 2) if interleaved else slice(pairs, 2 * pairs)
+
+    def turn(x):
+        a, b = x[..., first], x[..., second]
+        out = x.clone(memory_format=torch.contiguous_format)
+        out[..., first], out[..., second] = a * cos - b * sin, a * sin + b * cos
+        return out
+
+    return [turn(x) for x in (q, k) if x is not None]
+
+
+def rotary_in_place(q, k, *rest):
+    for x, turned in zip((q, k), rotary(q, k, *rest), strict=False):
+        x.copy_(turned)
+
+
+def relative_error(out, expected):
+    return ((out.double() - expected.double()).norm() / expected.double().norm()).item()
+
+
+def assert_attention_close(out, expected):
+    """The published tolerance, which small outputs would pass as zeros, and a relative one."""
+    torch.testing.assert_close(out, expected, rtol=0.02, atol=0.02)
+    assert relative_error(out, expected) < torch.finfo(out.dtype).eps
