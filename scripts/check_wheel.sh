@@ -32,7 +32,7 @@ export XDG_CACHE_HOME=$scratch/cache
 
 flux=(attention batch=1 seq_len=4224 heads=24 head_dim=128 dtype=bf16)
 venv/bin/tilewright compile "${flux[@]}" --arch sm_90a --winners
-[[ -n $(find cache -name '*.cubin') ]] || fail "compile left no cubin in the cache"
+[[ -n $(find cache/tilewright/cubins -type f) ]] || fail "compile left no cubin in the cache"
 venv/bin/tilewright query "${flux[@]}" --gpu sm_90a >answer.json
 venv/bin/tilewright export --shipped >shipped.jsonl
 "$build_folder/bin/tilewright" export --shipped | cmp - shipped.jsonl ||
