@@ -39,8 +39,8 @@ install(CODE [[
   file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "$<TARGET_FILE:tilewright>"
     RESOLVED_DEPENDENCIES_VAR libraries
     PRE_INCLUDE_REGEXES "^lib(fmt|spdlog|sqlite3|xxhash)[.]" PRE_EXCLUDE_REGEXES ".")
-  foreach(library IN LISTS libraries)
-    get_filename_component(name "${library}" NAME)
-    file(COPY_FILE "${library}" "${folder}/${name}" ONLY_IF_DIFFERENT)
+  foreach(needed IN LISTS libraries)
+    get_filename_component(name "${needed}" NAME)
+    file(COPY_FILE "${needed}" "${folder}/${name}" ONLY_IF_DIFFERENT)
   endforeach()
 ]] ${in_package})

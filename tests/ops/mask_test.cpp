@@ -14,8 +14,8 @@ bool holds(Span span, int key) { return key >= span.begin && key < span.end; }
 template <bool kIsCausal, bool kHasWindow>
 bool by_definition(const Mask<kIsCausal, kHasWindow>& mask, int query, int key) {
   const int position = query + mask.shift;
-  return holds(mask.keys, key) && !(kIsCausal && key > position) &&
-         !(kHasWindow && std::abs(key - position) >= mask.window);
+  return holds(mask.keys, key) && (!kIsCausal || key <= position) &&
+         (!kHasWindow || std::abs(key - position) < mask.window);
 }
 
 template <bool kIsCausal, bool kHasWindow>
