@@ -111,23 +111,24 @@ TEST_F(TunerTest, AHugeProblemIsScreenedSmallAndRacedWholeUnderItsOwnLoad) {
 }
 
 TEST_F(TunerTest, OneTemplateCanBeTunedAndBenchedAlone) {
+  info.gpu = fixture::hopper();
   workload = workload_of(fixture::attention(1, {{"kv_len", 4096}}));
-  const std::vector<Config> portable = candidates(workload.problem, info.gpu, "portable");
+  const std::vector<Config> hopper = candidates(workload.problem, info.gpu, "hopper");
   const Config decode = candidates(workload.problem, info.gpu, "decode").front();
   const auto pick = [&](const std::string& name) {
     const Store read = store();
     return pick_for_bench(workload, name, info, Catalog(&read, nullptr, info.toolchain), read)
         .config;
   };
-  EXPECT_EQ(pick("portable"), portable.front());
+  EXPECT_EQ(pick("hopper"), hopper.front());
 
-  script = {{portable.back().key(), 1.5}, {decode.key(), 1.0}};
+  script = {{hopper.back().key(), 1.5}, {decode.key(), 1.0}};
   options.template_name = "decode";
   tune_one();
-  options.template_name = "portable";
+  options.template_name = "hopper";
   EXPECT_EQ(tune_one().winner.value().config, decode);
-  EXPECT_THAT(screened(), testing::UnorderedElementsAreArray(portable));
-  EXPECT_EQ(pick("portable"), portable.back());
+  EXPECT_THAT(screened(), testing::UnorderedElementsAreArray(hopper));
+  EXPECT_EQ(pick("hopper"), hopper.back());
   EXPECT_EQ(pick(""), decode);
 }
 
