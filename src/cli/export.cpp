@@ -31,6 +31,8 @@ std::int64_t print_shipped(const Store& store, const Store::Selection& selection
 
 std::string_view advice(const Options& options, const Store::Selection& selection) {
   if (selection.timing == Timing::host) return "`bench --timing host` measures host times";
+  if (options.filter.names_gpu_or_suite())
+    return "no row matches --gpu and --suite; `gpus` lists the GPUs with results";
   if (options.all) return "`tune` and `import` add records";
   return options.shipped ? "--all also writes imported rows"
                          : "--shipped adds the shipped winners, and --all imported rows";

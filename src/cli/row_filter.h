@@ -17,6 +17,8 @@ class RowFilter {
   // Reads the suite. The selection must not outlive the filter.
   [[nodiscard]] Store::Selection selection(bool only_winners);
 
+  [[nodiscard]] bool names_gpu_or_suite() const { return !gpu_.empty() || !suite_.empty(); }
+
  private:
   std::string gpu_;
   std::string suite_;

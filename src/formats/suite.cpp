@@ -63,25 +63,54 @@ Workload named(const Workload& workload) {
 
 Values values_of(const Field& object) {
   Values values;
-  for (const Field& member : object.members()) values.emplace(member.name(), member.key_value());
+  for (const Field& member : object.members()) {
+    if (!values.emplace(lower_case(member.name()), member.key_value()).second) {
+      throw Error(ErrorKind::usage, "'{}' is given twice, in different letter case", member.name());
+    }
+  }
   return values;
 }
 
-Workload read_workload(const nlohmann::ordered_json& json, const Values& defaults) {
+Workload read_workload(const nlohmann::ordered_json& json, Values defaults) {
   Values typed = values_of(Field(json));
-  typed.insert(defaults.begin(), defaults.end());
-  const std::optional<std::string> op = take(typed, "op");
-  if (!op) throw Error(ErrorKind::usage, "'op' is missing, here and in 'defaults'");
-  return named(parse_workload(find_op(*op), std::move(typed)));
+  std::optional<std::string> op_name = take(defaults, "op");
+  if (auto own = take(typed, "op")) op_name = std::move(own);
+  if (!op_name) throw Error(ErrorKind::usage, "'op' is missing, here and in 'defaults'");
+  const Op& op = find_op(*op_name);
+  // A workload overrides a default under any of the key's names.
+  for (const Key& key : op.keys().all()) {
+    const auto spells_key = [&](const auto& entry) {
+      return entry.first == key.name || std::ranges::count(key.aliases, entry.first) != 0;
+    };
+    if (std::ranges::any_of(typed, spells_key)) std::erase_if(defaults, spells_key);
+  }
+  typed.merge(defaults);
+  return named(parse_workload(op, std::move(typed)));
+}
+
+// The document with its own keys in lower case. `text` is what it was parsed from.
+nlohmann::ordered_json with_known_keys(const nlohmann::ordered_json& document,
+                                       std::string_view text) {
+  const std::vector<std::string> known{"description", "defaults", "workloads"};
+  nlohmann::ordered_json result = nlohmann::ordered_json::object();
+  const Field root(document);
+  for (const Field& member : root.members()) {
+    const std::string name = lower_case(member.name());
+    const bool is_known = std::ranges::count(known, name) != 0;
+    if (is_known && result.emplace(name, nlohmann::ordered_json(member.json())).second) continue;
+    const std::string why =
+        is_known
+            ? fmt::format("'{}' is given twice, in different letter case", member.name())
+            : fmt::format("unknown key '{}'; {}", member.name(), suggest(member.name(), known));
+    const std::string quoted = fmt::format("\"{}\"", member.name());
+    const std::size_t at = text.find(quoted);
+    if (at == text.npos || at != text.rfind(quoted)) throw Error(ErrorKind::usage, "{}", why);
+    throw JsonError(1 + std::ranges::count(text.substr(0, at), '\n'), why);
+  }
+  return result;
 }
 
 void check_outline(const Field& document) {
-  const std::vector<std::string> known{"description", "defaults", "workloads"};
-  for (const Field& member : document.members()) {
-    if (std::ranges::find(known, member.name()) != known.end()) continue;
-    throw Error(ErrorKind::usage, "unknown key '{}'; {}", member.name(),
-                suggest(member.name(), known));
-  }
   if (const auto description = document.find("description")) std::ignore = description->text();
   const Field workloads = document.at("workloads");
   if (workloads.elements().empty()) workloads.refuse("a list of one workload or more");
@@ -162,7 +191,8 @@ Suite parse_suite(std::string_view json, const std::string& origin) {
         parse_json(json, [&](std::size_t depth, std::size_t line) {
           if (depth == kWorkloadDepth) lines.push_back(line);
         });
-    return read_suite(Field(document), lines, origin);
+    const nlohmann::ordered_json outline = with_known_keys(document, json);
+    return read_suite(Field(outline), lines, origin);
   } catch (const JsonError& error) {
     throw Error(ErrorKind::usage, "{}:{}: {}", origin, error.line(), error.what());
   } catch (const Error& error) {
@@ -220,7 +250,7 @@ Suite suite_from_words(std::span<const std::string> words) {
     throw Error(ErrorKind::usage, "give a suite, or an op and its key=value pairs");
   const std::string& first = words.front();
   if (words.size() == 1 && (is_suite(first) || !is_op(first))) return load_suite(first);
-  if (!is_op(first) && is_suite(first)) {
+  if (is_suite(first) && (!is_op(first) || is_suite(words[1]))) {
     throw Error(ErrorKind::usage, "'{}' is a suite, so '{}' cannot follow it", first, words[1]);
   }
   const Op& op = find_op(lower_case(first));

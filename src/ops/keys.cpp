@@ -37,6 +37,10 @@ Value parse_value(const Key& key, const Value& typed) {
   const char* end = word.data() + word.size();
   const auto [stop, error] = std::from_chars(word.data(), end, number);
   if (error != std::errc{} || stop != end || number < key.least || number > key.most) {
+    if (key.most == 1) {
+      throw Error(ErrorKind::usage, "{} is a flag, so it must be 0, 1, true or false, not '{}'",
+                  key.name, text);
+    }
     throw Error(ErrorKind::usage, "{} must be a whole number from {} to {}, not '{}'", key.name,
                 key.least, key.most, text);
   }
@@ -45,8 +49,12 @@ Value parse_value(const Key& key, const Value& typed) {
 
 }  // namespace
 
-Key flag_key(std::string name) {
-  return {.name = std::move(name), .least = 0, .most = 1, .fallback = std::int64_t{0}};
+Key flag_key(std::string name, std::string implied_by) {
+  return {.name = std::move(name),
+          .least = 0,
+          .most = 1,
+          .fallback = std::int64_t{0},
+          .implied_by = std::move(implied_by)};
 }
 
 Key dtype_key(std::initializer_list<DType> dtypes) {
@@ -79,6 +87,9 @@ Values Keys::parse(const std::string& op, const Values& typed) const {
     const auto found = given.find(key.name);
     if (found == given.end()) throw Error(ErrorKind::usage, "{} needs the key {}", op, key.name);
     if (found->second != fallback) kept.insert(*found);
+  }
+  for (const Key& key : keys_) {
+    if (kept.contains(key.implied_by)) kept.erase(key.name);
   }
   return kept;
 }

@@ -28,10 +28,11 @@ struct Key {
   std::vector<Choice> choices{};
   std::optional<Value> fallback{};  // with neither fallback, the key is required
   std::string fallback_key{};       // an earlier key whose value is the default
+  std::string implied_by{};         // a flag says nothing where this key is not at its default
 };
 
 // An off-by-default switch. It takes 0, 1, true and false.
-Key flag_key(std::string name);
+Key flag_key(std::string name, std::string implied_by = {});
 
 // The key `dtype`, required, under each name that PyTorch gives these types.
 Key dtype_key(std::initializer_list<DType> dtypes);

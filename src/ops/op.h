@@ -93,7 +93,7 @@ class Op {
                                                    const std::string& cubin) const = 0;
 
   // How badly `winner`, tuned for `tuned`, is likely to serve `wanted`; both are of one family.
-  // 0 for the same problem.
+  // 0 for the same problem; else about the logarithm of its slowdown.
   [[nodiscard]] virtual double distance(const Problem& wanted, const Problem& tuned,
                                         const Config& winner, const Gpu& gpu) const = 0;
 

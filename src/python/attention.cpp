@@ -123,7 +123,6 @@ class Call {
     if (!f.packed && !f.kv_lens && !is_paged && q().shape[1] == k().shape[1]) f.top_left = false;
     if (!f.packed && !f.top_left && f.window == 0 && q().shape[1] == 1) f.causal = false;
     if (!f.causal && f.window == 0) f.top_left = false;
-    if (is_paged) f.kv_lens = false;  // pages imply it
   }
 
   [[nodiscard]] std::string sizes() const {

@@ -131,12 +131,23 @@ std::vector<Answer> Catalog::best_answers(const Problem& problem, const Gpu& gpu
   }
   std::ranges::stable_sort(ranked, [](const auto& a, const auto& b) { return a.first < b.first; });
 
+  // A prefill's winner is legal for a decode, but would leave most of the GPU idle.
+  constexpr double kMostWaste = 0.4;
+  std::optional<Config> fallback;
+  const auto is_worse_than_default = [&](const Rank& rank, const Record& record) {
+    if (rank.distance <= kMostWaste) return false;
+    if (!fallback) fallback = op.default_config(problem, gpu);
+    return rank.distance >
+           op.distance(problem, record.workload.problem, *fallback, gpu) + kMostWaste;
+  };
+
   // Legality is the costly part, so it is asked only of the best.
   std::vector<Answer> answers;
   for (const auto& [rank, winner] : ranked) {
     if (answers.size() == count) break;
     std::optional<Config> config = op.adapt(winner->record.config, problem, gpu);
     if (!config || std::ranges::count(answers, *config, &Answer::config) != 0) continue;
+    if (is_worse_than_default(rank, winner->record)) continue;
     answers.push_back(
         {rank.origin, std::move(*config), winner->stale, winner->record, winner->is_shipped});
   }

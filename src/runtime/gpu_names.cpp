@@ -41,6 +41,11 @@ std::vector<std::string> words_of(std::string_view name) {
 }
 
 Gpu guess_gpu(std::string_view name) {
+  for (const std::string& word : words_of("t4 v100 v100s p100 p40 p4 gtx 2060 2070 2080")) {
+    if (names_gpu(word, name)) {
+      throw Error(ErrorKind::unsupported, "'{}' is older than sm_80, which the kernels need", name);
+    }
+  }
   const auto* models = std::ranges::find_if(kModels, [&](const Models& each) {
     return std::ranges::any_of(words_of(each.words),
                                [&](const std::string& word) { return names_gpu(word, name); });

@@ -54,7 +54,17 @@ TEST(Suite, ABadWorkloadCostsOnlyItself) {
                           HasSubstr("s.json:8: 'seq_len'")));
 }
 
+TEST(Suite, AWorkloadOverridesADefaultUnderAnySpelling) {
+  const Suite suite = parse_suite(R"({
+    "DEFAULTS": {"Op": "attention", "batch": 1, "heads": 8, "head_dim": 128, "dtype": "fp16"},
+    "Workloads": [{"NAME": "a", "seq_len": 64, "num_heads": 24, "Dtype": "bf16"}]})",
+                                  "s.json");
+  EXPECT_THAT(suite.workloads, ElementsAre(Workload{"a", fixture::attention(64)}));
+}
+
 TEST(Suite, RefusesWhatIsNoSuite) {
+  EXPECT_REFUSAL(parse_suite("{\n\"default\": {}}", "s.json"), "s.json:2: unknown key 'default'");
+  EXPECT_REFUSAL(suite_from_words(Words{"rotary", "video"}), "'rotary' is a suite");
   EXPECT_REFUSAL(parse_suite("{\n\"workloads\": [\n{},\n]}", "s.json"), "s.json:4: not valid JSON");
   EXPECT_REFUSAL(parse_suite(R"({"workload": []})", "s.json"), "did you mean 'workloads'");
   EXPECT_REFUSAL(parse_suite(R"({"workloads": []})", "s.json"), "one workload or more");

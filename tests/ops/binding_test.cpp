@@ -63,6 +63,13 @@ TEST(AttentionBinding, NamesTheArgumentThatIsWrong) {
   }
 }
 
+TEST(AttentionBinding, RefusesACapThatWouldCostAccuracy) {
+  const Problem problem = fixture::problem("attention seq_len=9 heads=8 head_dim=64 softcap=1");
+  Arguments arguments = arguments_for(problem);
+  arguments.scalars[attention::kSoftcap] = 1e6;
+  EXPECT_REFUSAL(attention::Binding(attention::Shape(problem), arguments), "at most 1000");
+}
+
 TEST(AttentionBinding, TakesSizesFromTheCallAndIgnoresStridesOfSingleAxes) {
   const attention::Shape family(
       fixture::problem("attention seq_len=9 heads=8 kv_heads=2 head_dim=64"));

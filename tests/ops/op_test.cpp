@@ -27,7 +27,25 @@ TEST(Keys, SpellAProblemOneWay) {
             "attention causal=1 dtype=bf16 head_dim=64 heads=8");
 }
 
+TEST(Keys, LeaveOutAFlagThatAnotherKeyImplies) {
+  EXPECT_EQ(attention_with("page_size=16 kv_lens=1"), attention_with("page_size=16"));
+  EXPECT_NE(attention_with("kv_lens=1"), attention_with(""));
+}
+
+TEST(Op, CountsCausalWorkWhereQueriesOutnumberKeys) {
+  const auto share_seen = [](const std::string& keys) {
+    return attention::op().work(attention_with("kv_len=500 " + keys)).operations /
+           attention::op().work(attention_with("kv_len=500")).operations;
+  };
+  EXPECT_DOUBLE_EQ(share_seen("causal=1"), 0.25);
+  EXPECT_DOUBLE_EQ(share_seen("causal=1 top_left=1"), 0.75);
+}
+
 TEST(Keys, NameWhatIsWrong) {
+  EXPECT_REFUSAL(attention_with("softcap=50"), "softcap is a flag");
+  EXPECT_REFUSAL(
+      fixture::problem("rotary batch=1073741824 seq_len=4 heads=1 head_dim=2 rotary_dim=1"),
+      "tokens; the limit");
   for (const auto& [keys, message] : std::vector<std::pair<std::string, std::string>>{
            {"seq_ln=3", "did you mean 'seq_len'"},
            {"seqlen=3", "seq_len is given twice"},

@@ -62,6 +62,21 @@ TEST_F(CatalogTest, TheNearestLengthServesWhoeverTunedIt) {
   EXPECT_EQ(ask(flux).from->workload.problem, attention(4200));
 }
 
+TEST_F(CatalogTest, AWinnerThatWouldLeaveTheGpuIdleIsPassedOver) {
+  const auto causal = [](int batch, int seq_len, int kv_len) {
+    return attention(seq_len,
+                     {{"batch", batch}, {"kv_len", kv_len}, {"kv_heads", 8}, {"causal", 1}});
+  };
+  Record prefill = fixture::record(causal(1, 512, 512));
+  prefill.config =
+      op.adapt({"hopper", {{"groups", 1}}}, causal(1, 512, 512), fixture::hopper()).value();
+  keep(prefill);
+  EXPECT_EQ(ask(causal(1, 1, 8192)).config.template_name, "decode");
+  EXPECT_EQ(ask(causal(1, 4, 32768)).config.template_name, "decode");
+  EXPECT_EQ(ask(causal(16, 1, 8192)).config, prefill.config);
+  EXPECT_EQ(ask(causal(1, 600, 600)).config, prefill.config);
+}
+
 TEST_F(CatalogTest, FreshBeatsStaleThenOwnBeatsShipped) {
   ship(fixture::record(flux, 1, 0));
   Record own = fixture::record(flux, 2, 1);
@@ -141,6 +156,7 @@ TEST_F(CatalogTest, AnswersFromAStoreThatWasDamagedSinceItOpened) {
 }
 
 TEST(ShippedWinners, AreLegalOnTheirOwnGpus) {
+  EXPECT_FALSE(shipped_winners().records().empty());
   for (const Record& record : shipped_winners().records()) {
     const Problem& problem = record.workload.problem;
     EXPECT_TRUE(find_op(problem.op).adapt(record.config, problem, record.gpu)) << problem.key();
@@ -159,6 +175,7 @@ TEST(GpuNames, AVariantIsNeverTakenForAKnownCard) {
     EXPECT_EQ(resolve_gpu(name, known).arch, 90);
   }
   EXPECT_EQ(resolve_gpu("Mystery", known).shared_bytes, 99 * 1024);
+  EXPECT_REFUSAL(resolve_gpu("Tesla T4", known), "older than sm_80");
   EXPECT_REFUSAL(resolve_gpu("NVIDIA", known), "give the whole name");
 }
 

@@ -35,7 +35,7 @@ Keys attention_keys() {
       flag_key("softcap"),
       flag_key("lse"),
       flag_key("key_mask"),
-      flag_key("kv_lens"),
+      flag_key("kv_lens", "page_size"),
       {.name = "page_size", .least = 0, .most = kMaxSize, .fallback = none},
       flag_key("packed"),
       {.name = "total_tokens", .is_size = true, .least = 0, .most = kMaxSize, .fallback = none},

@@ -11,6 +11,8 @@ namespace tilewright::attention {
 namespace {
 
 constexpr int kAlignment = 16;
+// The kernels' tanh is good to about 2e-7, and the cap multiplies that error.
+constexpr double kLargestCap = 1000;
 
 int size_of(const TensorView& tensor, int axis) { return static_cast<int>(tensor.shape.at(axis)); }
 
@@ -144,6 +146,9 @@ void Binding::bind_scalars(const Arguments& arguments) {
   parameters.scale = positive_float("scale", scale, scale * log2e);
   if (shape.softcap) {
     const double cap = arguments.scalars[kSoftcap];
+    if (cap > kLargestCap) {
+      throw Error(ErrorKind::unsupported, "softcap must be at most {}, not {}", kLargestCap, cap);
+    }
     parameters.scale = positive_float("softcap", cap, cap * log2e);
     parameters.softcap_scale = positive_float("softcap", cap, 2 * scale / cap * log2e);
   }

@@ -11,7 +11,8 @@ double keys_seen(const Shape& shape) {
   double keys = shape.kv_len;
   if (shape.causal) {
     const double triangle = std::min(shape.seq_len, shape.kv_len);
-    keys = shape.top_left ? triangle / 2 : keys - triangle / 2;
+    const double share = triangle / shape.seq_len;  // of the queries, along the diagonal
+    keys = shape.top_left ? triangle * (1 - share / 2) : (keys - triangle / 2) * share;
   }
   if (shape.window > 0) keys = std::min(keys, shape.window * (shape.causal ? 1.0 : 2.0));
   return keys;
@@ -31,7 +32,10 @@ double padding_factor(const Shape& shape, const Config& config, const Gpu& gpu) 
   const double keys = setting("keys", 128);
   const double workers = std::max(gpu.sm_count, 1) / cluster;
 
-  const double lane_rows = static_cast<double>(shape.tokens()) * shape.group_size() / shape.batch;
+  // Memory bounds a decode, so the empty rows of its one tile cost nothing.
+  constexpr double kFreeRows = 64;
+  const double lane_rows =
+      std::max(kFreeRows, static_cast<double>(shape.tokens()) * shape.group_size() / shape.batch);
   const double lanes = 1.0 * shape.batch * shape.kv_heads;
   const double waves = lanes * std::ceil(lane_rows / rows) / workers;
   const double blocks = std::ceil(keys_seen(shape) / keys);

@@ -22,6 +22,12 @@ int widest_vector(const Shape& family) {
                   std::gcd(family.head_dim, family.rotary_dim));
 }
 
+void check_tokens(std::int64_t tokens) {
+  if (tokens > kMaxSize) {
+    throw Error(ErrorKind::usage, "q has {} tokens; the limit is {}", tokens, kMaxSize);
+  }
+}
+
 kernel::RotaryParameters bind(const Shape& family, const Arguments& arguments) {
   const auto& tensors = arguments.tensors;
   const std::int64_t batch = tensors[kQ].shape[0];
@@ -59,9 +65,7 @@ kernel::RotaryParameters bind(const Shape& family, const Arguments& arguments) {
     throw Error(ErrorKind::usage, "cos must have a row for each of {} tokens, but has {}", seq_len,
                 p.positions);
   }
-  if (batch * seq_len > kMaxSize) {
-    throw Error(ErrorKind::usage, "q has {} tokens; the limit is {}", batch * seq_len, kMaxSize);
-  }
+  check_tokens(batch * seq_len);
   p.tokens = static_cast<int>(batch * seq_len);
   p.seq_len = kernel::Divisor::of(std::max(1, static_cast<int>(seq_len)));
   return p;

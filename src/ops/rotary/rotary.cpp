@@ -79,6 +79,7 @@ class RotaryOp final : public Op {
  protected:
   void check(const Problem& problem) const override {
     const Shape shape(problem);
+    check_tokens(std::int64_t{shape.batch} * shape.seq_len);
     if (2 * shape.rotary_dim > shape.head_dim) {
       throw Error(ErrorKind::usage, "rotary_dim counts pairs, so it is at most {} here, not {}",
                   shape.head_dim / 2, shape.rotary_dim);
