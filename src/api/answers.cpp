@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "ops/registry.h"
+
 namespace tilewright::api {
 
 static_assert(static_cast<int>(Origin::exact) == TW_ORIGIN_EXACT &&
@@ -26,7 +28,7 @@ const TwAnswer& Answers::keep(const Answer& answer, const Problem& asked) {
                                (answer.stale.driver_changed ? unsigned{TW_STALE_DRIVER} : 0),
                       .template_name = text(answer.config.template_name),
                       .config = text(answer.config.key()),
-                      .precision = text(std::string(precision_of(asked))),
+                      .precision = text(std::string(find_op(asked.op).precision(answer.config))),
                       .from_problem = text(from ? from->workload.problem.key() : ""),
                       .from_gpu = text(from ? from->gpu.name : ""),
                       .lat_ms = answer.origin == Origin::exact ? from->median_ms() : 0,

@@ -21,6 +21,9 @@ void add_prune_command(CommandLine& command_line);
 void add_gpus_command(CommandLine& command_line);
 void add_doctor_command(CommandLine& command_line);
 void add_replay_command(CommandLine& command_line);
+void add_report_command(CommandLine& command_line);
+void add_serve_command(CommandLine& command_line);
+void add_sync_command(CommandLine& command_line);
 
 // suite_from_words(), with each refused workload logged.
 Suite read_workloads(const std::vector<std::string>& words);

@@ -6,7 +6,8 @@ int main(int argc, char** argv) {
   for (const auto add : {cli::add_tune_command, cli::add_query_command, cli::add_bench_command,
                          cli::add_compile_command, cli::add_export_command, cli::add_import_command,
                          cli::add_compare_command, cli::add_prune_command, cli::add_gpus_command,
-                         cli::add_doctor_command, cli::add_replay_command}) {
+                         cli::add_doctor_command, cli::add_replay_command, cli::add_report_command,
+                         cli::add_serve_command, cli::add_sync_command}) {
     add(command_line);
   }
   return command_line.run(argc, argv);

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "core/log.h"
+#include "ops/registry.h"
 #include "runtime/catalog.h"
 #include "runtime/gpu_names.h"
 #include "runtime/machine.h"
@@ -57,7 +58,7 @@ Json describe(const Answer& answer, const Problem& problem, const Gpu& gpu) {
           {"stale", answer.stale.names()},
           {"template", answer.config.template_name},
           {"config", answer.config.parameters},
-          {"precision", precision_of(problem)},
+          {"precision", find_op(problem.op).precision(answer.config)},
           // Another problem's time, or another GPU's, says little of this one.
           {"lat_ms", answer.origin == Origin::exact ? Json(answer.from->median_ms()) : Json()},
           {"from", describe_source(answer)},

@@ -104,6 +104,15 @@ class Op {
   // itself.
   [[nodiscard]] virtual Problem screening_problem(const Problem& problem) const { return problem; }
 
+  // The class of error that a legal config keeps: the problem's, or a more exact one.
+  [[nodiscard]] virtual std::string_view precision(const Config& /*config*/) const {
+    return "exact";
+  }
+  // The same problem in each more exact class, the closest first. Their configs serve it too.
+  [[nodiscard]] virtual std::vector<Problem> more_exact(const Problem& /*problem*/) const {
+    return {};
+  }
+
  protected:
   // Refuses combinations of keys that are each valid alone.
   virtual void check(const Problem& problem) const = 0;

@@ -1,0 +1,1 @@
+tilewright_layer(report USES runtime)

@@ -1,0 +1,1 @@
+tilewright_layer(service USES tuner report)
