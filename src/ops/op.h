@@ -80,6 +80,9 @@ class Op {
   [[nodiscard]] std::optional<Config> adapt(const Config& config, const Problem& problem,
                                             const Gpu& gpu) const;
 
+  // What a space's expressions may use, beside its own parameters.
+  [[nodiscard]] Parameters facts(const Problem& problem, const Gpu& gpu) const;
+
   // All that the kernel is compiled with: constants, parameters and derived values.
   [[nodiscard]] Config settings(const Problem& problem, const Config& config, const Gpu& gpu) const;
 
@@ -124,8 +127,6 @@ class Op {
   [[nodiscard]] virtual Parameters sizes(const Problem& problem) const = 0;
 
  private:
-  [[nodiscard]] Parameters facts(const Problem& problem, const Gpu& gpu) const;
-
   std::string name_;
   Keys keys_;
   std::vector<Template> templates_;
