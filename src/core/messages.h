@@ -42,6 +42,7 @@ struct Request {
   Workload workload;
   std::vector<Contender> contenders{};
   Method method{};
+  std::string definition{};  // of an op that is not built in, as the tuner read it
 
   bool operator==(const Request&) const = default;
 };

@@ -35,6 +35,7 @@ struct Nvrtc {
   TILEWRIGHT_NVRTC_FUNCTIONS(TILEWRIGHT_DECLARE)
   std::string version;
   bool has_own_cache;
+  std::vector<std::string> include_options;  // for users' kernels: ours include no CUDA header
 };
 
 // A path, or a bare name for the loader to find.
@@ -79,6 +80,10 @@ Nvrtc load_nvrtc() {
   if (Dl_info loaded{}; dladdr(reinterpret_cast<void*>(api.nvrtcVersion), &loaded) != 0) {
     const fs::path folder = fs::path(loaded.dli_fname).parent_path();
     dlopen((folder / ("libnvrtc-builtins.so." + api.version)).c_str(), RTLD_NOW);
+    // Where a toolkit and the wheels of CUDA 13 keep their headers, and then those of CUDA 12.
+    for (const char* headers : {"../include", "../include/cccl", "../../cuda_runtime/include"}) {
+      api.include_options.push_back("--include-path=" + (folder / headers).string());
+    }
   }
   return api;
 }
@@ -103,7 +108,7 @@ Program create_program(const KernelSource& source) {
   std::vector<const char*> paths;
   std::vector<const char*> texts;
   for (const EmbeddedFile& header : source.headers) {
-    // NOLINTBEGIN(bugprone-suspicious-stringview-data-usage): both view whole string literals
+    // NOLINTBEGIN(bugprone-suspicious-stringview-data-usage): a NUL follows each
     paths.push_back(header.path.data());
     texts.push_back(header.text.data());
     // NOLINTEND(bugprone-suspicious-stringview-data-usage)
@@ -153,7 +158,9 @@ Compiled compile(const KernelSource& source) {
   const auto start = std::chrono::steady_clock::now();
   const Program program = create_program(source);
   const std::string target = "--gpu-architecture=" + source.target;
-  std::vector<const char*> options{target.c_str()};
+  // A header from the current folder would be in no hash.
+  std::vector<const char*> options{target.c_str(), "--no-source-include"};
+  for (const std::string& option : api.include_options) options.push_back(option.c_str());
   for (const std::string& option : compile_options()) options.push_back(option.c_str());
   // NVRTC's own cache starts the driver, and a hit in it loses ptxas's report.
   if (api.has_own_cache) options.push_back("--no-cache");

@@ -42,6 +42,15 @@ class LaunchConfig {
   std::array<CUlaunchAttribute, 2> attributes_{};
 };
 
+CUfunction function_of(const Module& module, const char* name, int shared_bytes) {
+  CUfunction function = nullptr;
+  check(driver().cuModuleGetFunction(&function, module.handle(), name), "finding a kernel");
+  check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                    shared_bytes),
+        "reserving shared memory");
+  return function;
+}
+
 }  // namespace
 
 Module::Module(const std::string& cubin) {
@@ -53,12 +62,10 @@ Module::Module(const std::string& cubin) {
 void Module::Unload::operator()(CUmodule module) const { driver().cuModuleUnload(module); }
 
 Kernel::Kernel(const Module& module, const char* name, BlockShape shape, const Gpu& gpu)
-    : shape_(shape), starts_early_(gpu.arch >= 90) {
+    : function_(function_of(module, name, shape.shared_bytes)),
+      shape_(shape),
+      starts_early_(gpu.arch >= 90) {
   const Driver& api = driver();
-  check(api.cuModuleGetFunction(&function_, module.handle(), name), "finding a kernel");
-  check(api.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                               shape.shared_bytes),
-        "reserving shared memory");
   int count = 0;
   if (shape.cluster > 1) {
     const LaunchConfig config(shape.cluster, shape, false, nullptr);
@@ -79,6 +86,25 @@ void Kernel::launch(int blocks, void* parameters, CUstream stream) const {
   const LaunchConfig config(blocks, shape_, starts_early_, stream);
   check(driver().cuLaunchKernelEx(config.get(), function_, &parameters, nullptr),
         "launching a kernel");
+}
+
+PlainKernel::PlainKernel(const Module& module, const char* name, Dimensions block, int shared_bytes)
+    : function_(function_of(module, name, shared_bytes)),
+      block_(block),
+      shared_bytes_(shared_bytes) {}
+
+void PlainKernel::launch(Dimensions grid, void** parameters, CUstream stream) const {
+  const CUlaunchConfig config{grid[0],
+                              grid[1],
+                              grid[2],
+                              block_[0],
+                              block_[1],
+                              block_[2],
+                              static_cast<unsigned>(shared_bytes_),
+                              stream,
+                              nullptr,
+                              0};
+  check(driver().cuLaunchKernelEx(&config, function_, parameters, nullptr), "launching a kernel");
 }
 
 }  // namespace tilewright::cuda

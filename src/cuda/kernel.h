@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <array>
 #include <memory>
 #include <string>
 
@@ -47,6 +48,22 @@ class Kernel {
   BlockShape shape_;
   bool starts_early_;
   int resident_blocks_ = 0;
+};
+
+using Dimensions = std::array<unsigned, 3>;
+
+// A function of a module, which must outlive it, launched as <<<grid, block, shared_bytes>>> would.
+class PlainKernel {
+ public:
+  PlainKernel(const Module& module, const char* name, Dimensions block, int shared_bytes);
+
+  // `parameters` points to each argument.
+  void launch(Dimensions grid, void** parameters, CUstream stream) const;
+
+ private:
+  CUfunction function_;
+  Dimensions block_;
+  int shared_bytes_;
 };
 
 }  // namespace tilewright::cuda

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/field.h"
 #include "core/json_text.h"
-#include "formats/field.h"
 #include "formats/row.h"
 #include "ops/registry.h"
 

@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "core/embedded.h"
+#include "core/field.h"
 #include "core/json_text.h"
-#include "formats/field.h"
 #include "formats/jsonl.h"
 #include "ops/registry.h"
 

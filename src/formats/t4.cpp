@@ -5,9 +5,9 @@
 #include <memory>
 
 #include "core/error.h"
+#include "core/field.h"
 #include "core/json_text.h"
 #include "cuda/library.h"
-#include "formats/field.h"
 #include "formats/jsonl.h"
 
 namespace tilewright {

@@ -35,6 +35,7 @@ std::string fault_in(std::string_view text) {
     const std::string_view token = next_token(text);
     text.remove_prefix(token.size());
     if (token == "select" || token == "values") return "it holds a subquery";
+    if (token == "random" || token == "randomblob") return "its value would change from run to run";
     if (token == "|" || token == "&") return "write OR and AND";
     if (token == "(") {
       comparisons.push_back(0);
@@ -54,6 +55,34 @@ std::string fault_in(std::string_view text) {
 }
 
 }  // namespace
+
+std::vector<std::string> tokens_of(std::string_view expression) {
+  const std::string lower = lower_case(expression);
+  std::vector<std::string> tokens;
+  for (std::string_view rest = lower; !rest.empty();) {
+    const std::string_view token = next_token(rest);
+    rest.remove_prefix(token.size());
+    if (token.find_first_of(" \t\r\n") != 0) tokens.emplace_back(token);
+  }
+  return tokens;
+}
+
+bool is_identifier(std::string_view word) {
+  return !word.empty() && word.front() > '9' &&
+         lower_case(word).find_first_not_of(kWordLetters) == std::string::npos;
+}
+
+std::string camel_case(std::string_view name) {
+  std::string camel;
+  bool starts_word = true;
+  for (const char letter : name) {
+    if (letter != '_') {
+      camel += starts_word && letter >= 'a' ? static_cast<char>(letter - 'a' + 'A') : letter;
+    }
+    starts_word = letter == '_';
+  }
+  return camel;
+}
 
 std::string checked_name(const std::string& name, const std::string& origin) {
   if (name.empty() || name.front() < 'a' ||

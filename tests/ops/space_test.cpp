@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "support/refusal.h"
 
 namespace tilewright {
@@ -67,6 +69,53 @@ TEST(Space, RefusesBadNamesAndSizes) {
   std::string axes = R"("a": [0, 1])";
   for (char name = 'b'; name <= 'z'; ++name) axes += fmt::format(R"(, "{}": [0, 1])", name);
   EXPECT_REFUSAL(Space::parse(R"({"parameters": {)" + axes + "}}", "s.json"), "10000000 points");
+}
+
+// Seven digits, and so the largest grid that is allowed.
+Space digits(const std::string& sections) {
+  std::string axes;
+  for (char name = 'a'; name <= 'g'; ++name) {
+    axes += fmt::format(R"({}"{}": [9, 8, 7, 6, 5, 4, 3, 2, 1, 0])", name == 'a' ? "" : ", ", name);
+  }
+  return Space::parse(R"({"parameters": {)" + axes + "}, " + sections + "}", "digits.json");
+}
+
+TEST(Space, AHugeOneIsCountedSampledAndNeverListed) {
+  const Space space = digits(R"("constraints": {"c": "(a + g) % 4 = 1"})");
+  EXPECT_EQ(space.count({}, 1000), 1000);
+  EXPECT_REFUSAL(space.points({}), "more than 100000 legal configs");
+  EXPECT_EQ((Config{"", space.preferred({}).value()}.key()), " a=9 b=9 c=9 d=9 e=9 f=9 g=8");
+  EXPECT_EQ(space.preferred({}, {{"a", 2}}).value().at("g"), 7);
+  EXPECT_FALSE(space.preferred({}, {{"a", 12}}));
+
+  const Space::Sample sample = space.sample({}, 2000, 1);
+  EXPECT_EQ(std::set(sample.points.begin(), sample.points.end()).size(), 2000);
+  for (const Parameters& point : sample.points) EXPECT_EQ((point.at("a") + point.at("g")) % 4, 1);
+  EXPECT_NEAR(sample.legal_estimate, 2'600'000, 200'000);
+  EXPECT_EQ(space.sample({}, 2000, 1).points, sample.points);
+  EXPECT_EQ(space.neighbours(space.preferred({}).value(), {}).size(), 5 * 9 + 2 + 2);
+}
+
+TEST(Space, ASparseHugeOneIsListedWhole) {
+  const Space space = digits(R"("constraints": {"c": "a = b AND b = c AND c = d AND d = e"},
+                                "preferences": {"small": "-a"})");
+  EXPECT_EQ(space.points({}).size(), 1000);
+  EXPECT_EQ(space.preferred({}).value().at("a"), 0);
+}
+
+TEST(Space, AWatchEndsALongQueryAndSparesAShortOne) {
+  const Space space = digits(R"("constraints": {"c": "a + g < 0"})");
+  const Space::Watch watch([] { throw std::range_error("late"); });
+  EXPECT_THROW((void)space.preferred({}), std::range_error);
+  EXPECT_TRUE(digits(R"("constraints": {})").preferred({}));
+}
+
+TEST(Space, RefusesADerivedValueThatNoIntHolds) {
+  const Space space = Space::parse(
+      R"j({"parameters": {"x": [0, 1, 7]}, "derived": {"y": "ceil_div(n, x)"}})j", "s.json");
+  EXPECT_EQ(space.derive({{"x", 7}}, {{"n", 15}}).at("y"), 3);
+  EXPECT_REFUSAL(space.derive({{"x", 0}}, {{"n", 15}}), "'derived.y' has no value");
+  EXPECT_REFUSAL(space.derive({{"x", 1}}, {{"n", 1LL << 31}}), "overflows an int for x=1");
 }
 
 }  // namespace

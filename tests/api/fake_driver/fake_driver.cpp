@@ -6,6 +6,10 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <mutex>
+#include <set>
+#include <string>
+#include <utility>
 
 namespace {
 
@@ -13,7 +17,7 @@ struct Card {
   const char* name;
   int major, minor, sm_count, shared_bytes;
 };
-// A context, and each module and function in it, is the address of its card.
+// A context, and each module in it, is the address of its card.
 constexpr std::array<Card, 2> kCards{
     {{"Test Hopper SXM", 9, 0, 132, 227 * 1024}, {"Test Ada", 8, 9, 58, 99 * 1024}}};
 constexpr int kAddressBits = 44;
@@ -21,6 +25,10 @@ constexpr int kAddressBits = 44;
 thread_local std::array<const Card*, 8> contexts{};
 thread_local std::size_t depth = 0;
 thread_local fake_driver::Launch launched;
+thread_local void (*runner)(const fake_driver::Launch&, void**) = nullptr;
+
+using Function = std::pair<const void*, std::string>;  // its module and its name
+const Function& function_of(CUfunction handle) { return *reinterpret_cast<Function*>(handle); }
 
 template <class Handle>
 Handle handle_of(const Card* card) {
@@ -50,6 +58,8 @@ int current_device() {
 void make_current(int device) {
   contexts[depth] = device == kNoDevice ? nullptr : &kCards.at(device);
 }
+
+void run_launches_with(void (*run)(const Launch&, void**)) { runner = run; }
 
 Totals& totals() {
   static Totals instance;
@@ -144,11 +154,15 @@ CUresult cuModuleUnload(CUmodule module) {
   if (require_current(module) == CUDA_SUCCESS) --totals().modules;
   return require_current(module);
 }
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char*) {
-  return give(function, reinterpret_cast<CUfunction>(module));
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  static std::mutex mutex;
+  static std::set<Function> functions;
+  const std::scoped_lock lock(mutex);
+  const Function& found = *functions.emplace(module, name).first;
+  return give(function, reinterpret_cast<CUfunction>(const_cast<Function*>(&found)));
 }
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute, int) {
-  return require_current(function);
+  return require_current(function_of(function).first);
 }
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int, size_t) {
   return give(blocks, 1);
@@ -156,10 +170,18 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, in
 CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction, const CUlaunchConfig*) {
   return give(clusters, contexts[depth]->sm_count / 2);
 }
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void**, void**) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
+                          void**) {
   ++totals().launches;
-  launched = {fake_driver::current_device(), config->hStream};
-  return require_current(function);
+  launched = {fake_driver::current_device(),
+              config->hStream,
+              function_of(function).second.c_str(),
+              {config->gridDimX, config->gridDimY, config->gridDimZ},
+              {config->blockDimX, config->blockDimY, config->blockDimZ},
+              config->sharedMemBytes,
+              config->numAttrs};
+  if (runner != nullptr) runner(launched, parameters);
+  return require_current(function_of(function).first);
 }
 CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned,
                         unsigned, unsigned, CUstream stream, void**, void**) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 
 // A stand-in for libcuda.so.1 with the two GPUs of support/records.h. It runs nothing, and tells
@@ -11,12 +12,18 @@ inline constexpr int kNoDevice = -1;
 struct Launch {
   int device = kNoDevice;
   void* stream = nullptr;
+  const char* function = "";
+  std::array<unsigned, 3> grid{}, block{};
+  unsigned shared_bytes = 0;
+  unsigned attributes = 0;  // how many
 };
 
 // This thread's.
 Launch last_launch();
 int current_device();
 void make_current(int device);
+// Unless it is null, `run` stands in for the GPU at each launch.
+void run_launches_with(void (*run)(const Launch& launch, void** parameters));
 
 struct Totals {
   std::atomic<int> launches, modules, retained_contexts;

@@ -1,4 +1,4 @@
-#include "formats/field.h"
+#include "core/field.h"
 
 #include <cmath>
 
