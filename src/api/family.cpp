@@ -12,6 +12,7 @@ namespace {
 
 // Stands for every length of keys while no decoding has been tuned.
 constexpr std::int64_t kUsualKeyLength = 4096;
+constexpr std::size_t kMostConstrainedSizes = 1 << 16;
 
 }  // namespace
 
@@ -67,6 +68,7 @@ void Family::use(std::shared_ptr<const Winners> winners) {
   }
   for (std::atomic<const TwPlan*>& plan : every_tuned_.back()->plans) plan = nullptr;
   ranges_.clear();
+  constrained_.clear();
 }
 
 std::atomic<const TwPlan*>* Family::Tuned::find(const Sizes& wanted) {
@@ -90,6 +92,7 @@ const TwPlan& Family::choose(const Sizes& sizes) {
     }
     return *(*tuned_.load()->find(sizes) = &plan);
   }
+  if (sizes_.is_constrained()) return plan_of_constrained(sizes);
   if (const TwPlan* plan = ranges_.find(key_of_range(end))) return *plan;
   const TwPlan& plan = plan_of_range(end);
   ranges_.insert(key_of_range(end), &plan);
@@ -101,6 +104,19 @@ const TwPlan& Family::plan_of_tuned(const Sizes& sizes) {
   if (const TwPlan* plan = chosen(sizes)) return *plan;
   const Problem problem = sizes_.problem(sizes);
   return plan_of(winners_->catalog().query(problem, gpu_), problem);
+}
+
+// Where a tile must divide a size, no plan serves a whole range.
+const TwPlan& Family::plan_of_constrained(const Sizes& sizes) {
+  if (const auto found = constrained_.find(sizes); found != constrained_.end()) {
+    return *found->second;
+  }
+  const Problem problem = sizes_.problem(sizes);
+  const TwPlan& plan = plan_of(winners_->catalog().query(problem, gpu_), problem);
+  if (constrained_.size() == kMostConstrainedSizes) constrained_.clear();
+  constrained_.emplace(sizes, &plan);
+  note_wanted(sizes);
+  return plan;
 }
 
 const TwPlan& Family::plan_of_range(Sizes end) {

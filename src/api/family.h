@@ -63,6 +63,7 @@ class Family {
 
   // These need the mutex.
   const TwPlan& plan_of_tuned(const Sizes& sizes);
+  const TwPlan& plan_of_constrained(const Sizes& sizes);
   const TwPlan& plan_of_range(Sizes end);
   void load_for_every_key_length(Sizes end);
   const TwPlan& plan_of(const Answer& answer, const Problem& problem);
@@ -84,6 +85,7 @@ class Family {
   std::shared_ptr<const Winners> winners_;
   std::vector<std::unique_ptr<Tuned>> every_tuned_;  // a reader may still be in an old one
   std::set<std::int64_t> decode_key_lengths_;        // where tuned decoding's ranges end
+  std::map<Sizes, const TwPlan*> constrained_;
   std::map<std::string, std::unique_ptr<Plan>> kernels_;
   std::map<const TwAnswer*, TwPlan> plans_;
 };

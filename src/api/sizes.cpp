@@ -6,6 +6,7 @@
 
 #include "core/text.h"
 #include "ops/attention/binding.h"
+#include "ops/manifest/manifest_op.h"
 #include "ops/registry.h"
 #include "ops/rotary/binding.h"
 #include "ops/tensor_check.h"
@@ -54,11 +55,17 @@ Problem SizeReader::parse_family(std::string_view text) {
 SizeReader::SizeReader(Problem family)
     : family_(std::move(family)),
       is_attention_(family_.op == attention::op().name()),
-      is_packed_(family_.flag("packed")),
-      page_size_(family_.integer("page_size")) {}
+      is_packed_(is_attention_ && family_.flag("packed")),
+      page_size_(is_attention_ ? family_.integer("page_size") : 0) {
+  if (const auto* own = manifest::ManifestOp::of(find_op(family_.op))) {
+    manifest_ = &own->manifest();
+    binding_.emplace(*manifest_, family_);
+  }
+}
 
 Sizes SizeReader::of(const Arguments& arguments) const {
   using attention::kBlockTable, attention::kCuSeqlensQ, attention::kK;
+  if (binding_) return {.own = binding_->sizes_of(arguments)};
   const auto& tensors = arguments.tensors;
   const TensorView& q = tensors[0];
   Sizes sizes{.batch = size_at(q, 0), .seq_len = size_at(q, 1)};
@@ -79,13 +86,16 @@ Sizes SizeReader::of(const Arguments& arguments) const {
 }
 
 Sizes SizeReader::of(const Problem& problem) const {
+  if (manifest_ != nullptr) return {.own = manifest_->sizes_of(problem)};
   if (!is_attention_) return {problem.integer("batch"), problem.integer("seq_len")};
   const attention::Shape shape(problem);
   return {shape.batch, shape.seq_len, shape.kv_len, shape.total_tokens, shape.total_kv_tokens};
 }
 
 void SizeReader::check(const Arguments& arguments) const {
-  if (is_attention_) {
+  if (binding_) {
+    binding_->check(arguments);
+  } else if (is_attention_) {
     [[maybe_unused]] const attention::Binding call(attention::Shape(smallest_problem()), arguments);
   } else {
     rotary::bind(rotary::Shape(smallest_problem()), arguments);
@@ -94,6 +104,13 @@ void SizeReader::check(const Arguments& arguments) const {
 
 Problem SizeReader::problem(const Sizes& sizes) const {
   Values values = family_.values;
+  if (manifest_ != nullptr) {
+    for (std::size_t i = 0; i < manifest_->sizes.size(); ++i) {
+      const Key& key = manifest_->keys[i];
+      values[key.name] = std::clamp(sizes.own[i], key.least, key.most);
+    }
+    return {family_.op, std::move(values)};
+  }
   const auto set = [&](const char* name, std::int64_t size) {
     values[name] = std::max<std::int64_t>(size, 1);
   };
@@ -109,17 +126,21 @@ Problem SizeReader::problem(const Sizes& sizes) const {
 
 Sizes end_of_range(const Sizes& sizes) {
   const auto power_of_two = std::bit_ceil(static_cast<std::uint64_t>(sizes.kv_len));
+  manifest::SizeValues own = sizes.own;
+  for (std::int64_t& size : own) size = round_up(size);
   return {.batch = round_up(sizes.batch),
           .seq_len = round_up(sizes.seq_len),
           .kv_len = sizes.is_decoding() ? static_cast<std::int64_t>(power_of_two)
                                         : round_up(sizes.kv_len),
           .total_tokens = round_up(sizes.total_tokens),
-          .total_kv_tokens = round_up(sizes.total_tokens)};  // no choice depends on its own value
+          .total_kv_tokens = round_up(sizes.total_tokens),  // no choice depends on its own value
+          .own = own};
 }
 
 std::uint64_t key_of_range(const Sizes& end) {
   std::uint64_t key = 1;
-  for (const std::int64_t size : {end.batch, end.seq_len, end.kv_len, end.total_tokens}) {
+  const manifest::SizeValues usual{end.batch, end.seq_len, end.kv_len, end.total_tokens};
+  for (const std::int64_t size : end.own == manifest::SizeValues{} ? usual : end.own) {
     const int exponent = dropped_bits(size);
     key = (key << 5 | exponent) << kSignificantBits | size >> exponent;
   }

@@ -2,8 +2,10 @@
 
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
+#include "ops/manifest/binding.h"
 #include "ops/op.h"
 
 // What sets a problem apart within its family, as plain numbers that are cheap to compare.
@@ -16,6 +18,7 @@ struct Sizes {
   std::int64_t kv_len = 0;
   std::int64_t total_tokens = 0;
   std::int64_t total_kv_tokens = 0;
+  manifest::SizeValues own{};  // a user's op has these alone
 
   // A few queries against cached keys, which grow with each step.
   [[nodiscard]] bool is_decoding() const { return kv_len > 0 && seq_len <= 16; }
@@ -42,8 +45,15 @@ class SizeReader {
   [[nodiscard]] Problem problem(const Sizes& sizes) const;
   [[nodiscard]] Problem smallest_problem() const { return problem({}); }
 
+  // Whether a config may be legal for some sizes of a range and not for others.
+  [[nodiscard]] bool is_constrained() const {
+    return manifest_ != nullptr && !manifest_->size_constraints.empty();
+  }
+
  private:
   Problem family_;
+  const manifest::Manifest* manifest_ = nullptr;
+  std::optional<manifest::Binding> binding_;
   bool is_attention_;
   bool is_packed_;
   std::int64_t page_size_;

@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "core/log.h"
+#include "ops/manifest/manifest_op.h"
 #include "ops/registry.h"
 #include "runtime/catalog.h"
 #include "runtime/compile_pool.h"
@@ -85,6 +87,16 @@ class Compiler {
     return counts;
   }
 
+  // A user's op is checked by a kernel too, whose mistakes should show before there is a GPU.
+  bool compile_reference(const Problem& problem) {
+    const auto* own = manifest::ManifestOp::of(find_op(problem.op));
+    if (own == nullptr) return true;
+    const Op& reference = own->reference();
+    const Config config = reference.default_config(problem, gpu_);
+    const cuda::KernelSource source = reference.source(problem, config, gpu_);
+    return finish({{config.template_name, {}}, source, pool_.submit(source)});
+  }
+
  private:
   struct Job {
     Config config;
@@ -92,12 +104,15 @@ class Compiler {
     std::shared_future<cuda::Compiled> result;
   };
 
-  [[nodiscard]] bool finish(const Job& job) const {
+  bool finish(const Job& job) {
     try {
       job.result.get();
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::compile) throw;
-      logger().error("{}: {}", job.config.key(), error.what());
+      // One slip in a source fails every config with the same log.
+      if (logs_.insert(error.what()).second) {
+        logger().error("{}: {}", job.config.key(), error.what());
+      }
       return false;
     }
     // Others can go on without the cache, but filling it is this command's whole job.
@@ -111,6 +126,7 @@ class Compiler {
   Gpu gpu_;
   cuda::CubinCache cache_;
   CompilePool pool_;
+  std::set<std::string> logs_;  // those that have been shown
 };
 
 int run_compile(const Options& options, const Shared& shared) {
@@ -126,8 +142,9 @@ int run_compile(const Options& options, const Shared& shared) {
   Table table({{"workload"}, {"target"}, {"compiled", true}, {"cached", true}, {"failed", true}});
   int failed = 0;
   const int status = for_each_workload(suite, [&](const Workload& workload) {
-    const Counts counts =
+    Counts counts =
         compiler.compile(workload, choose_configs(options, catalog, workload.problem, gpu));
+    if (!options.only_winners && !compiler.compile_reference(workload.problem)) ++counts.failed;
     failed += counts.failed;
     table.add_row({workload.name, gpu.target(), fmt::format("{}", counts.compiled),
                    fmt::format("{}", counts.cached), fmt::format("{}", counts.failed)});

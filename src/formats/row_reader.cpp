@@ -4,6 +4,7 @@
 #include "core/field.h"
 #include "core/json_text.h"
 #include "formats/row.h"
+#include "ops/expression.h"
 #include "ops/registry.h"
 
 namespace tilewright {
@@ -37,9 +38,26 @@ Problem read_problem(const Op& op, const std::vector<Field>& fields) {
   return op.parse(typed);
 }
 
+// A user's op may be absent or have changed, so its keys are taken as they stand.
+Problem read_own_problem(const Field& workload, const Field& tuning) {
+  const std::string& op = tuning.at("op").text();
+  const std::optional<Field> manifest = tuning.find("manifest");
+  const std::vector<Field> fields = problem_fields(workload);
+  if (is_built_in(lower_case(op)) || !manifest || !manifest->boolean()) {
+    return read_problem(find_op(op), fields);
+  }
+  Problem problem{checked_name(op, "'tuning.op'"), {}};
+  for (const Field& field : fields) {
+    const Value value = field.json().is_string() ? Value(checked_name(field.text(), "'wl'"))
+                                                 : Value(field.integer(INT32_MIN, INT32_MAX));
+    problem.values.emplace(checked_name(std::string(field.name()), "'wl'"), value);
+  }
+  return problem;
+}
+
 Workload read_workload(const Field& workload, const Field& tuning) {
   return {.name = workload.at("name").text(),
-          .problem = read_problem(find_op(tuning.at("op").text()), problem_fields(workload)),
+          .problem = read_own_problem(workload, tuning),
           .conditions = {.layout = read_name<Layout>(tuning.at("layout")),
                          .load = read_name<Load>(tuning.at("load")),
                          .seed = workload.at("seed").integer()}};

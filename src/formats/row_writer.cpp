@@ -29,11 +29,16 @@ void write_tags(JsonWriter& json, const Record& record) {
   json.close_object();
 }
 
+// A user's op may be absent or have changed, so its rows must not depend on it.
+std::vector<std::pair<std::string, Value>> keys_of(const Problem& problem) {
+  if (is_built_in(problem.op)) return find_op(problem.op).keys().published(problem);
+  return {problem.values.begin(), problem.values.end()};
+}
+
 void write_workload(JsonWriter& json, const Workload& workload) {
   json.key("wl").open_object();
   json.key("name").text(workload.name);
-  for (const auto& [name, value] :
-       find_op(workload.problem.op).keys().published(workload.problem)) {
+  for (const auto& [name, value] : keys_of(workload.problem)) {
     if (const auto* word = std::get_if<std::string>(&value)) {
       json.key(name).text(*word);
     } else {
@@ -133,6 +138,7 @@ void write_tuning(JsonWriter& json, const Record& record) {
   json.key("tuning").open_object();
   json.key("format").integer(kRowFormat);
   json.key("op").text(record.workload.problem.op);
+  if (!is_built_in(record.workload.problem.op)) json.key("manifest").boolean(true);
   if (record.is_baseline()) {
     json.key("baseline").text(record.baseline);
   } else {

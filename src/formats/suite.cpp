@@ -12,6 +12,9 @@
 #include "core/field.h"
 #include "core/json_text.h"
 #include "formats/jsonl.h"
+#include "ops/added_ops.h"
+#include "ops/manifest/loading.h"
+#include "ops/manifest/manifest_op.h"
 #include "ops/registry.h"
 
 namespace tilewright {
@@ -169,14 +172,72 @@ Values parse_assignments(std::span<const std::string> words) {
   return typed;
 }
 
-bool is_suite(const std::string& word) {
-  std::error_code ignored;
-  return std::ranges::count(shipped_suite_names(), lower_case(word)) != 0 ||
-         std::filesystem::exists(word, ignored);
+bool is_shipped(const std::string& word) {
+  return std::ranges::count(shipped_suite_names(), lower_case(word)) != 0;
 }
 
 bool is_op(const std::string& word) {
-  return std::ranges::count(all_ops(), lower_case(word), &Op::name) != 0;
+  return std::ranges::count(op_names(), lower_case(word)) != 0;
+}
+
+// A folder that is named after an op, as its manifest's often is, does not hide the op.
+bool is_suite(const std::string& word) {
+  std::error_code ignored;
+  return is_shipped(word) || (std::filesystem::exists(word, ignored) &&
+                              !(std::filesystem::is_directory(word, ignored) && is_op(word)));
+}
+
+std::string read_text(const std::string& path) {
+  std::ifstream file = open_input(path);
+  std::string text(kMaxSuiteBytes + 1, '\0');
+  text.resize(file.read(text.data(), std::ssize(text)).gcount());
+  return text;
+}
+
+// Null if the file is no manifest. From now on the op's name means this file.
+const Op* add_if_manifest(const std::string& path, const std::string& text) {
+  try {
+    if (text.size() > kMaxSuiteBytes || !manifest::is_manifest(parse_json(text))) return nullptr;
+  } catch (const JsonError& error) {
+    throw Error(ErrorKind::usage, "{}:{}: {}", path, error.line(), error.what());
+  }
+  std::unique_ptr<const Op> op = manifest::read_op(path, text);
+  const Op* present = added_op(op->name());
+  if (present == nullptr) return &add_op(std::move(op));
+  if (manifest::definition_of(*present) == manifest::definition_of(*op)) return present;
+  throw Error(ErrorKind::usage, "{}: another op named '{}' is in use", path, op->name());
+}
+
+// A manifest's "defaults" and "workloads" are a suite of its own op.
+Suite suite_of(const Op& op, const std::string& origin) {
+  nlohmann::ordered_json suite{{"defaults", nlohmann::ordered_json::object()}};
+  const nlohmann::ordered_json document = parse_json(manifest::ManifestOp::of(op)->contents().json);
+  for (const auto& [key, value] : document.items()) {
+    const std::string name = lower_case(key);
+    if (name == "defaults" || name == "workloads") suite[name] = value;
+  }
+  try {
+    const Field root(suite);
+    if (!root.find("workloads")) {
+      throw Error(ErrorKind::usage, "it has no 'workloads', so give its keys as key=value");
+    }
+    check_outline(root);
+    Values defaults = values_of(root.at("defaults"));
+    defaults["op"] = op.name();
+    Suite result;
+    for (std::size_t index = 0; const nlohmann::ordered_json& json : suite["workloads"]) {
+      try {
+        result.workloads.push_back(read_workload(json, defaults));
+      } catch (const Error& error) {
+        result.errors.push_back(
+            fmt::format("{}: 'workloads[{}]': {}", origin, index, error.what()));
+      }
+      ++index;
+    }
+    return result;
+  } catch (const Error& error) {
+    throw Error(ErrorKind::usage, "{}: {}", origin, error.what());
+  }
 }
 
 }  // namespace
@@ -205,17 +266,20 @@ Suite load_suite(const std::string& name_or_path) {
     if (name_of_file(file) == lower_case(name_or_path)) return parse_suite(file.text, name_or_path);
   }
   if (!is_suite(name_or_path) && name_or_path.find_first_of("./") == name_or_path.npos) {
+    if (is_op(name_or_path) && !is_built_in(lower_case(name_or_path))) {
+      const Op& op = find_op(name_or_path);
+      if (manifest::ManifestOp::of(op) != nullptr) return suite_of(op, op.name());
+    }
     std::vector<std::string> names = shipped_suite_names();
-    for (const Op* op : all_ops()) {
-      if (std::ranges::count(names, op->name()) == 0) names.push_back(op->name());
+    for (const std::string& name : op_names()) {
+      if (std::ranges::count(names, name) == 0) names.push_back(name);
     }
     throw Error(ErrorKind::usage, "'{}' is no suite or file; {}", name_or_path,
                 suggest(name_or_path, names));
   }
-  std::ifstream file = open_input(name_or_path);
-  std::string json(kMaxSuiteBytes + 1, '\0');
-  json.resize(file.read(json.data(), std::ssize(json)).gcount());
-  return parse_suite(json, name_or_path);
+  const std::string text = read_text(name_or_path);
+  const Op* op = add_if_manifest(name_or_path, text);
+  return op != nullptr ? suite_of(*op, name_or_path) : parse_suite(text, name_or_path);
 }
 
 std::vector<std::string> shipped_suite_names() {
@@ -249,12 +313,18 @@ Suite suite_from_words(std::span<const std::string> words) {
   if (words.empty())
     throw Error(ErrorKind::usage, "give a suite, or an op and its key=value pairs");
   const std::string& first = words.front();
-  if (words.size() == 1 && (is_suite(first) || !is_op(first))) return load_suite(first);
-  if (is_suite(first) && (!is_op(first) || is_suite(words[1]))) {
+  if (words.size() == 1 && (is_suite(first) || !is_built_in(lower_case(first)))) {
+    return load_suite(first);
+  }
+  const Op* op = nullptr;
+  if (!is_op(first) && first.find_first_of("./") != first.npos) {
+    op = add_if_manifest(first, read_text(first));
+  }
+  if (op == nullptr && is_suite(first) && (!is_op(first) || is_suite(words[1]))) {
     throw Error(ErrorKind::usage, "'{}' is a suite, so '{}' cannot follow it", first, words[1]);
   }
-  const Op& op = find_op(lower_case(first));
-  return {{named(parse_workload(op, parse_assignments(words.subspan(1))))}, {}};
+  if (op == nullptr) op = &find_op(first);
+  return {{named(parse_workload(*op, parse_assignments(words.subspan(1))))}, {}};
 }
 
 }  // namespace tilewright

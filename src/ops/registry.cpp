@@ -2,40 +2,28 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 #include <mutex>
 
 #include "core/error.h"
 #include "core/text.h"
+#include "ops/added_ops.h"
 #include "ops/attention/attention.h"
+#include "ops/manifest/loading.h"
 #include "ops/rotary/rotary.h"
 
 namespace tilewright {
 namespace {
-
-struct AddedOps {
-  std::recursive_mutex mutex;
-  std::vector<std::unique_ptr<const Op>> owned;  // callers may still use one that was replaced
-  std::map<std::string, const Op*> by_name;
-};
-
-AddedOps& added_ops() {
-  // Never destroyed: a host's static object may close its store after ours are gone.
-  static AddedOps& ops = *new AddedOps;
-  return ops;
-}
 
 const Op* look_up(std::string_view typed) {
   const std::string name = lower_case(typed);
   for (const Op* op : all_ops()) {
     if (op->name() == name) return op;
   }
-  AddedOps& added = added_ops();
-  const std::scoped_lock lock(added.mutex);
-  if (const auto found = added.by_name.find(name); found != added.by_name.end()) {
-    return found->second;
-  }
-  return nullptr;
+  static std::mutex searching;  // so that two threads do not each add the op
+  const std::scoped_lock lock(searching);
+  if (const Op* op = added_op(name)) return op;
+  std::unique_ptr<const Op> op = manifest::search_for(name);
+  return op ? &add_op(std::move(op)) : nullptr;
 }
 
 }  // namespace
@@ -51,7 +39,9 @@ bool is_built_in(std::string_view name) {
 
 const Op& find_op(std::string_view name) {
   if (const Op* op = look_up(name)) return *op;
-  throw Error(ErrorKind::usage, "unknown op '{}'; {}", name, suggest(name, op_names()));
+  const std::string advice = suggest(name, op_names());
+  throw Error(ErrorKind::usage, "unknown op '{}'; {}{}", name, advice,
+              advice.ends_with('?') ? "" : ", or put its manifest's folder in TILEWRIGHT_OPS");
 }
 
 const Op* try_find_op(std::string_view name) {
@@ -65,21 +55,12 @@ const Op* try_find_op(std::string_view name) {
 std::vector<std::string> op_names() {
   std::vector<std::string> names;
   for (const Op* op : all_ops()) names.push_back(op->name());
-  AddedOps& added = added_ops();
-  const std::scoped_lock lock(added.mutex);
-  for (const auto& [name, op] : added.by_name) names.push_back(name);
-  return names;
-}
-
-const Op& add_op(std::unique_ptr<const Op> op) {
-  if (is_built_in(op->name())) {
-    throw Error(ErrorKind::usage, "the op '{}' is built in; choose another name", op->name());
+  for (const auto& more : {added_op_names(), manifest::names_on_search_path()}) {
+    for (const std::string& name : more) {
+      if (std::ranges::count(names, name) == 0) names.push_back(name);
+    }
   }
-  AddedOps& added = added_ops();
-  const std::scoped_lock lock(added.mutex);
-  const Op& kept = *added.owned.emplace_back(std::move(op));
-  added.by_name[kept.name()] = &kept;
-  return kept;
+  return names;
 }
 
 }  // namespace tilewright

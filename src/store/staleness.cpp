@@ -13,10 +13,10 @@ std::vector<std::string> Staleness::names() const {
 }
 
 Staleness staleness(const Record& record, const Toolchain& now) {
-  const Template* current =
-      find_op(record.workload.problem.op).find_template(record.config.template_name);
+  const Op* op = try_find_op(record.workload.problem.op);
+  const Template* current = op ? op->find_template(record.config.template_name) : nullptr;
   const Toolchain& then = record.environment.toolchain;
-  return {.template_changed = current == nullptr || current->hash != record.template_hash,
+  return {.template_changed = op && (current == nullptr || current->hash != record.template_hash),
           .nvrtc_changed = !now.nvrtc.empty() && now.nvrtc != then.nvrtc,
           .driver_changed = !now.driver.empty() && now.driver != then.driver};
 }

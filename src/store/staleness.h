@@ -19,7 +19,7 @@ struct Staleness {
   [[nodiscard]] std::vector<std::string> names() const;
 };
 
-// A version that `now` does not know counts as unchanged.
+// A version that `now` does not know counts as unchanged, as does a manifest that is not here.
 Staleness staleness(const Record& record, const Toolchain& now);
 
 }  // namespace tilewright

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/paths.h"
+#include "ops/registry.h"
 #include "store/database.h"
 #include "store/schema.h"
 #include "store/staleness.h"
@@ -202,7 +203,13 @@ std::optional<Record> Store::winner(const Problem& problem, const Gpu& gpu) cons
 }
 
 std::vector<Record> Store::family_winners(const Problem& problem) const {
-  return select_records(reader(), select_winners("family = ?"), family_key(problem));
+  std::vector<Record> winners =
+      select_records(reader(), select_winners("family = ?"), family_key(problem));
+  const Keys& keys = find_op(problem.op).keys();
+  const Problem family = keys.family(problem);
+  std::erase_if(winners,
+                [&](const Record& each) { return keys.family(each.workload.problem) != family; });
+  return winners;
 }
 
 std::vector<Gpu> Store::gpus() const {

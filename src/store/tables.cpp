@@ -26,7 +26,7 @@ Entry::Entry(Row row)
 }
 
 std::string family_key(const Problem& problem) {
-  return find_op(problem.op).keys().family(problem).key();
+  return is_built_in(problem.op) ? find_op(problem.op).keys().family(problem).key() : problem.op;
 }
 
 Gpu read_gpu(const Statement& row, int first_column) {

@@ -30,6 +30,7 @@ struct Entry {
   std::optional<std::int64_t> won_us;
 };
 
+// For a user's op it is only the name: its manifest may be absent, or change which keys are sizes.
 std::string family_key(const Problem& problem);
 
 // From the columns gpu, arch, sm_count and shared_bytes.

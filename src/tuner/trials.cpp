@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ops/manifest/loading.h"
 #include "ops/registry.h"
 #include "tuner/compiler_process.h"
 
@@ -62,8 +63,9 @@ std::vector<BaselineInfo> Trials::baselines(const Workload& workload) {
   return measure({workload}).baselines;
 }
 
-Reply Trials::measure(const Request& request) {
+Reply Trials::measure(Request request) {
   throw_if_interrupted();
+  request.definition = manifest::definition_of(find_op(request.workload.problem.op));
   Reply reply = device_->measure(request);
   // A worker that crashed has said nothing of itself.
   if (!reply.environment.torch.empty()) {
@@ -115,7 +117,7 @@ std::vector<Record> Trials::run(const Workload& workload, std::span<const Config
     }
   }
 
-  Reply reply = entered.empty() ? Reply{} : measure(request);
+  Reply reply = entered.empty() ? Reply{} : measure(std::move(request));
   for (std::size_t i = 0; i < entered.size(); ++i) {
     Record& record = *entered[i];
     Outcome& outcome = reply.outcomes.at(i);

@@ -41,7 +41,7 @@ class Trials {
   const std::shared_future<cuda::Compiled>& compilation(const Problem& problem,
                                                         const Config& config);
   std::optional<Contender> enter(Record& record);
-  Reply measure(const Request& request);
+  Reply measure(Request request);
 
   Device* device_;
   CompilePool* pool_;

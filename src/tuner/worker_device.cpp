@@ -40,7 +40,7 @@ Reply WorkerDevice::measure(const Request& request) {
 
   const auto& [culprit, outcome] = std::get<Loss>(result);
   if (culprit == Turn::kWorker) {
-    throw Error(ErrorKind::device, "the worker failed in its own code: {}", outcome.message);
+    throw Error(ErrorKind::device, "the worker failed outside any config: {}", outcome.message);
   }
   logger().debug("replacing the worker: {}", outcome.message);
   Request rest = request;

@@ -35,6 +35,16 @@ TEST(CubinCache, KeysOnAllThatShapesACubin) {
   }
 }
 
+TEST(CubinCache, AnotherNvrtcsCubinIsAMiss) {
+  const ScratchFolder folder;
+  const CubinCache cache(folder.path());
+  (void)cache.find_or_compile(source());
+  const std::string name = CubinCache::key(source());
+  EXPECT_TRUE(name.ends_with(nvrtc_version()));
+  std::filesystem::rename(folder.path(name), folder.path(name.substr(0, name.find('-')) + "-11.8"));
+  EXPECT_FALSE(cache.find(source()));
+}
+
 TEST(CubinCache, AHitKeepsTheCompilesLogAndTime) {
   const ScratchFolder folder;
   const CubinCache cache(folder.path("cubins"));

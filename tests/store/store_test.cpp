@@ -1,5 +1,7 @@
 #include "fixture.h"
 
+#include <thread>
+
 #include "store/database.h"
 
 namespace tilewright {
@@ -145,6 +147,21 @@ TEST_F(StoreTest, ALockEndsInAClearErrorAndKeepsNoReaderOut) {
   }
   impatient.add(timed(2));
   EXPECT_EQ(store.records(problem, gpu).size(), 2);
+}
+
+TEST_F(StoreTest, FourWritersWaitOutALockWhileAQueryIsAnswered) {
+  store.add_final({timed(1)}, 0);
+  const Database holder(path, Database::IfAbsent::fail, 0ms);
+  {
+    std::vector<std::jthread> writers;
+    const Transaction lock(holder);
+    for (const double median_ms : {2, 3, 4, 5}) {
+      writers.emplace_back([=, this] { Store(path, Store::Access::write).add(timed(median_ms)); });
+    }
+    std::this_thread::sleep_for(50ms);
+    EXPECT_EQ(Store(path, Store::Access::read).records(problem, gpu).size(), 1);
+  }
+  EXPECT_EQ(store.records(problem, gpu).size(), 5);
 }
 
 TEST_F(StoreTest, AScanHoldsNoLockDuringAVisit) {

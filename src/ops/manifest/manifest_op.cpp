@@ -1,0 +1,111 @@
+#include "ops/manifest/manifest_op.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <utility>
+
+#include "core/hash.h"
+#include "ops/manifest/plan.h"
+#include "ops/tensor_check.h"
+
+namespace tilewright::manifest {
+namespace {
+
+// The reference is part of it: a verdict holds only against the reference that gave it.
+std::string hash_of(const Contents& contents) {
+  std::string all = fmt::format("{}\n{}\n", contents.manifest.fingerprint,
+                                fmt::join(cuda::compile_options(), " "));
+  for (const auto* files : {&contents.kernel_files, &contents.reference_files}) {
+    for (const auto& [name, text] : *files)
+      all += fmt::format("{}\n{}\n{}", name, text.size(), text);
+  }
+  return content_hash(all);
+}
+
+Template template_of(const Contents& contents, ManifestOp::Part part) {
+  const Manifest& manifest = contents.manifest;
+  Template result{manifest.kernel.function, {}, hash_of(contents), manifest.space};
+  if (part == ManifestOp::Part::reference) {
+    result = {manifest.reference.function,
+              {},
+              content_hash(result.hash + "reference"),
+              Space::parse(R"({"parameters": {"tilewright_reference": [1]}})", manifest.op)};
+  }
+  for (const auto& [name, text] :
+       part == ManifestOp::Part::kernel ? contents.kernel_files : contents.reference_files) {
+    result.files.push_back({name, text});
+  }
+  return result;
+}
+
+}  // namespace
+
+ManifestOp::ManifestOp(std::shared_ptr<const Contents> contents, Part part)
+    : Op(contents->manifest.op, Keys(contents->manifest.keys), {template_of(*contents, part)}),
+      contents_(std::move(contents)),
+      reference_(part == Part::kernel ? std::make_unique<ManifestOp>(contents_, Part::reference)
+                                      : nullptr) {}
+
+std::unique_ptr<Plan> ManifestOp::load(const Problem& problem, const Config& config, const Gpu& gpu,
+                                       const std::string& cubin) const {
+  Parameters fixed = settings(problem, config, gpu).parameters;
+  fixed.merge(facts(problem, gpu));
+  const Manifest& all = manifest();
+  return reference_ ? load_plan(all, all.kernel, all.size_constraints, problem, fixed, cubin)
+                    : load_plan(all, all.reference, {}, problem, fixed, cubin);
+}
+
+double ManifestOp::distance(const Problem& wanted, const Problem& tuned, const Config& /*winner*/,
+                            const Gpu& /*gpu*/) const {
+  double doublings = 0;
+  const SizeValues from = manifest().sizes_of(tuned);
+  const SizeValues to = manifest().sizes_of(wanted);
+  for (std::size_t i = 0; i < manifest().sizes.size(); ++i) {
+    doublings += std::abs(std::log2(to[i]) - std::log2(from[i]));
+  }
+  return doublings;
+}
+
+std::vector<Buffer> ManifestOp::buffers(const Problem& problem) const {
+  std::vector<Buffer> all;
+  for (const Tensor& tensor : manifest().tensors) {
+    Buffer buffer{all.size(),
+                  tensor.name,
+                  manifest().dtype_of(tensor, problem),
+                  {},
+                  tensor.role != Role::input};
+    for (const Formula& length : tensor.shape) {
+      buffer.shape.push_back(manifest().evaluate(length, problem, 0, kMaxSize));
+    }
+    all.push_back(std::move(buffer));
+  }
+  return all;
+}
+
+Work ManifestOp::work(const Problem& problem) const {
+  Work work;
+  for (const Buffer& buffer : buffers(problem)) {
+    double bytes = dtype_bytes(buffer.dtype);
+    for (const std::int64_t length : buffer.shape) bytes *= static_cast<double>(length);
+    work.bytes += manifest().tensors[buffer.slot].role == Role::inout ? 2 * bytes : bytes;
+  }
+  if (const std::optional<Formula>& operations = manifest().operations) {
+    work.operations = static_cast<double>(manifest().evaluate(*operations, problem, 0, INT64_MAX));
+  }
+  return work;
+}
+
+void ManifestOp::check(const Problem& problem) const { (void)work(problem); }
+
+Parameters ManifestOp::constants(const Problem& problem) const {
+  return manifest().constants(problem);
+}
+
+Parameters ManifestOp::sizes(const Problem& problem) const {
+  Parameters values;
+  for (const std::string& size : manifest().sizes) values[size] = problem.integer(size);
+  return values;
+}
+
+}  // namespace tilewright::manifest
