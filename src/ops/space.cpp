@@ -21,7 +21,7 @@ namespace {
 
 // A sample of a sparse space ends here, short of its count.
 constexpr std::int64_t kMostDraws = 300'000;
-constexpr int kStepsBetweenChecks = 500'000;
+constexpr int kStepsBetweenChecks = 20'000;
 
 thread_local std::function<void()> watcher;
 

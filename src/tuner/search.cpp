@@ -38,6 +38,15 @@ Search::Search(const std::vector<Point>& points, std::uint64_t seed)
   std::ranges::shuffle(shuffled_, std::mt19937_64(seed));
 }
 
+void Search::extend(const std::vector<Point>& points) {
+  for (std::size_t point = times_.size(); point < points.size(); ++point) {
+    shuffled_.push_back(point);
+  }
+  is_taken_.resize(points.size());
+  times_.resize(points.size());
+  surrogate_.extend(points);
+}
+
 void Search::take(std::size_t point) {
   if (is_taken_.at(point)) return;
   is_taken_[point] = true;

@@ -20,6 +20,8 @@ class Search {
 
   // A point that was not taken before, if one is left. Several can await their times.
   std::optional<std::size_t> ask();
+  // `points` are those so far, and then more.
+  void extend(const std::vector<Point>& points);
   // Takes a point of the caller's own choice.
   void take(std::size_t point);
   // With no time, the point failed.

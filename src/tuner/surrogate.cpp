@@ -35,10 +35,20 @@ Surrogate::Surrogate(const std::vector<std::vector<double>>& points)
     for (const auto& point : points) ranks[point.at(index)];
     if (ranks.size() < 2) continue;
     Axis& axis = axes_.emplace_back();
+    axis.index = index;
     for (auto& [value, rank] : ranks) rank = axis.level_count++;
     for (const auto& point : points) axis.levels.push_back(ranks[point[index]]);
   }
   for (Axis& axis : axes_) axis.weight = kTotalWeight / static_cast<float>(axes_.size());
+}
+
+void Surrogate::extend(const std::vector<std::vector<double>>& points) {
+  Surrogate larger(points);
+  for (const Axis& axis : axes_) {
+    std::ranges::find(larger.axes_, axis.index, &Axis::index)->weight = axis.weight;
+  }
+  for (const std::size_t point : known_) larger.add(point);
+  *this = std::move(larger);
 }
 
 void Surrogate::fit(std::span<const std::size_t> known, std::span<const float> scores) {

@@ -13,6 +13,9 @@ class Surrogate {
  public:
   explicit Surrogate(const std::vector<std::vector<double>>& points);
 
+  // `points` are those so far, and then more. What has been learnt is kept.
+  void extend(const std::vector<std::vector<double>>& points);
+
   // Learns the axes' weights from these points, and then knows these points alone.
   void fit(std::span<const std::size_t> known, std::span<const float> scores);
   // Knows one more point, in time linear in the number of points and of known ones.
@@ -27,6 +30,7 @@ class Surrogate {
 
  private:
   struct Axis {
+    std::size_t index;                  // among a point's values
     std::vector<std::uint32_t> levels;  // for each point, the rank of its value
     std::uint32_t level_count;
     float weight;

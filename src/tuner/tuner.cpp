@@ -1,6 +1,7 @@
 #include "tuner/tuner.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/text.h"
 #include "formats/suite.h"
@@ -15,11 +16,19 @@ struct Job {
   Tuning tuning;
 };
 
+// Ends a walk over a huge space that would outlast the budget.
+struct OutOfTime {};
+
+// Reading the store is what finds that a workload needs no tuning, so any budget allows this much.
+constexpr double kLeastPlanningSeconds = 1;
+
 // Runs one workload's step, and makes its own errors its result.
 template <class Step>
 void contain_failure(Result& result, Step step) {
   try {
     step();
+  } catch (const OutOfTime&) {
+    result.verdict = Verdict::out_of_time;
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::unavailable || error.kind() == ErrorKind::storage) throw;
     result.verdict = Verdict::failed;
@@ -46,6 +55,52 @@ Deadlines deadlines_of_first(std::span<const Job> jobs, Clock::time_point end) {
           .first_result = last_start};
 }
 
+// Small problems tend to have kernels that compile quickly, and keep the GPU busy meanwhile. Under
+// a budget the large ones go first, as the last may get nothing. A less exact class follows the
+// more exact ones, whose winners it must meet.
+std::vector<Result*> in_order(std::vector<Result>& results, const Options& options,
+                              const Gpu& gpu) {
+  std::multimap<std::pair<double, std::size_t>, Result*> ranked;
+  for (Result& result : results) {
+    const Problem& problem = result.workload.problem;
+    const std::vector<Problem> classes = find_op(problem.op).more_exact(problem);
+    const double call_ms = estimated_call_ms(classes.empty() ? problem : classes.back(), gpu);
+    ranked.insert({{options.budget_seconds ? -call_ms : call_ms, classes.size()}, &result});
+  }
+  std::vector<Result*> order;
+  for (const auto& [rank, result] : ranked) order.push_back(result);
+  return order;
+}
+
+// Those that are not reached by the deadline get no job.
+std::vector<Job> plan(std::vector<Result>& results, const Tuning::Shared& shared,
+                      Clock::time_point deadline) {
+  std::vector<Job> jobs;
+  std::vector<const Result*> left_out;
+  std::size_t trials = 0;
+  double seconds = 0;
+  for (Result* result : in_order(results, *shared.options, shared.trials->info().gpu)) {
+    throw_if_interrupted();
+    const std::size_t before = jobs.size();
+    contain_failure(*result, [&] {
+      if (Clock::now() >= deadline) throw OutOfTime();
+      Tuning tuning(result->workload, shared);
+      if (tuning.has_work()) {
+        shared.trials->wake_device();
+        tuning.compile_ahead();
+        trials += tuning.trials_left();
+        seconds += tuning.screening_seconds() + tuning.closing_seconds();
+      }
+      jobs.push_back({result, std::move(tuning)});
+    });
+    if (jobs.size() == before) left_out.push_back(result);
+  }
+  shared.progress->planned(results.size(), trials,
+                           std::min(seconds, shared.options->budget_seconds.value_or(seconds)));
+  for (const Result* result : left_out) shared.progress->finished(*result);
+  return jobs;
+}
+
 }  // namespace
 
 std::vector<Result> tune(std::span<const Workload> workloads, const Options& options,
@@ -62,31 +117,13 @@ std::vector<Result> tune(std::span<const Workload> workloads, const Options& opt
 
   std::vector<Result> results;
   for (const Workload& workload : workloads) results.push_back({workload});
-  std::vector<Job> jobs;
-  for (Result& result : results) {
+  const double budget = options.budget_seconds.value_or(INFINITY);
+  const Space::Watch watch([end = after(start, std::max(budget, kLeastPlanningSeconds))] {
     throw_if_interrupted();
-    contain_failure(result, [&] { jobs.push_back({&result, Tuning(result.workload, shared)}); });
-  }
-  // Small problems tend to have kernels that compile quickly, and keep the GPU busy meanwhile.
-  // Under a budget the large ones go first, as the last may get nothing.
-  const double direction = options.budget_seconds ? -1 : 1;
-  std::ranges::stable_sort(jobs, {},
-                           [&](const Job& job) { return direction * job.tuning.call_ms(); });
-
-  std::size_t trial_count = 0;
-  double seconds = 0;
-  for (Job& job : jobs) {
-    if (!job.tuning.has_work()) continue;
-    trials.wake_device();
-    job.tuning.compile_ahead();
-    trial_count += job.tuning.trials_left();
-    seconds += job.tuning.screening_seconds() + job.tuning.closing_seconds();
-  }
-  progress.planned(results.size(), trial_count,
-                   std::min(seconds, options.budget_seconds.value_or(seconds)));
-  for (const Result& result : results) {
-    if (result.error) progress.finished(result);
-  }
+    if (Clock::now() >= end) throw OutOfTime();
+  });
+  std::vector<Job> jobs =
+      plan(results, shared, after(start, std::max(budget / 2, kLeastPlanningSeconds)));
 
   for (std::span<Job> left = jobs; !left.empty(); left = left.subspan(1)) {
     Job& job = left.front();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -16,6 +17,10 @@ constexpr std::size_t kHints = 4;
 constexpr std::size_t kMostRivals = 2;
 // How many of a search's choices may compile at once. Each is chosen without the others' times.
 constexpr int kMostLookahead = 16;
+// Making a source takes a millisecond, which a sweep of 100,000 cannot spend before it starts.
+constexpr std::size_t kMostCompiledAhead = 256;
+constexpr std::size_t kTrialsBetweenGrowth = 8;
+constexpr Cut kGrownAround{.places = 2, .margin = 0.15};
 constexpr Cut kShortlist{.places = 24, .margin = 0.15};
 constexpr Cut kFastest{.places = 1, .margin = 0};
 
@@ -34,26 +39,6 @@ std::optional<double> time_of(const Record& record) {
   return record.status == Status::ok ? std::optional(record.median_ms()) : std::nullopt;
 }
 
-// One axis for the template, and one for each parameter of any template.
-std::vector<Search::Point> points_of(const std::vector<Config>& configs) {
-  std::vector<std::string> templates;
-  std::vector<std::string> names;
-  for (const Config& config : configs) {
-    add_once(templates, config.template_name);
-    for (const auto& [name, value] : config.parameters) add_once(names, name);
-  }
-  std::vector<Search::Point> points;
-  for (const Config& config : configs) {
-    Search::Point& point = points.emplace_back();
-    point.push_back(static_cast<double>(std::ranges::find(templates, config.template_name) -
-                                        templates.begin()));
-    for (const std::string& name : names) {
-      point.push_back(config.parameters.contains(name) ? config.at(name) : -1);
-    }
-  }
-  return points;
-}
-
 }  // namespace
 
 Tuning::Tuning(const Workload& workload, const Shared& shared)
@@ -62,8 +47,7 @@ Tuning::Tuning(const Workload& workload, const Shared& shared)
       screening_(screening_workload(workload)),
       rules_(rules_for(workload.conditions.load, shared.options->is_exhaustive)),
       call_ms_(estimated_call_ms(workload.problem, shared.trials->info().gpu)),
-      candidates_(
-          candidates(workload.problem, shared.trials->info().gpu, shared.options->template_name)) {
+      candidates_(workload, shared.trials->info().gpu, *shared.options) {
   shared_.trials->require_room(workload_.problem);
   if (shared_.options->is_exhaustive || !serves_as_screening(screening_.problem)) {
     screening_.name = workload_.name;
@@ -75,16 +59,30 @@ Tuning::Tuning(const Workload& workload, const Shared& shared)
 
 bool Tuning::serves_as_screening(const Problem& smaller) const {
   if (smaller == workload_.problem) return true;
+  if (!candidates_.is_whole()) return false;
   std::set<std::string> legal;
   for (const Config& config :
        find_op(smaller.op).legal_configs(smaller, shared_.trials->info().gpu)) {
     legal.insert(config.key());
   }
-  return std::ranges::all_of(candidates_,
+  return std::ranges::all_of(candidates_.configs(),
                              [&](const Config& config) { return legal.contains(config.key()); });
 }
 
+void Tuning::find_more_exact_winners() {
+  const Op& op = find_op(workload_.problem.op);
+  const Gpu& gpu = shared_.trials->info().gpu;
+  more_exact_.clear();
+  for (const Problem& problem : op.more_exact(workload_.problem)) {
+    const std::optional<Config> config = present_winner(problem);
+    if (!config || !op.is_legal(*config, workload_.problem, gpu)) continue;
+    add_once(more_exact_, *config);
+    if (op.is_legal(*config, screening_.problem, gpu)) candidates_.add(*config);
+  }
+}
+
 void Tuning::read_store() {
+  find_more_exact_winners();
   if (shared_.options->is_forced) return;
   const auto& [gpu, toolchain, memory] = shared_.trials->info();
   const Store& store = shared_.journal->flushed();
@@ -95,25 +93,36 @@ void Tuning::read_store() {
     }
   }
 
-  std::set<std::string> wanted;
-  for (const Config& config : candidates_) wanted.insert(config.key());
   tried_.clear();
   for (Record& record : records) {
     shared_.quarantine->note(record);
     const bool is_too_rough = shared_.options->is_exhaustive && record.status == Status::ok &&
                               std::ssize(record.samples_ms) < rules_.screening.rounds;
+    const bool is_wanted =
+        candidates_.admit(record.config) || std::ranges::count(more_exact_, record.config) != 0;
     const std::string key = record.config.key();
-    if (wanted.contains(key) && !is_too_rough) tried_[key] = std::move(record);
+    if (is_wanted && !is_too_rough) tried_[key] = std::move(record);
   }
   const std::vector<Record> best = standings(kFastest);
   best_ms_ = best.empty() ? std::nullopt : time_of(best.front());
+  read_winner();
+}
 
+void Tuning::read_winner() {
+  const auto& [gpu, toolchain, memory] = shared_.trials->info();
+  const Store& store = shared_.journal->flushed();
   winner_ = store.winner(workload_.problem, gpu);
   if (winner_ &&
       (staleness(*winner_, toolchain).any() || has_failed(winner_->config) ||
        winner_->workload.conditions != workload_.conditions ||
        !find_op(workload_.problem.op).is_legal(winner_->config, workload_.problem, gpu))) {
     winner_.reset();
+  }
+  unmet_ = more_exact_;
+  std::erase_if(unmet_, [&](const Config& config) { return has_failed(config); });
+  if (!winner_ || unmet_.empty()) return;
+  for (const Record& record : store.records(workload_.problem, gpu)) {
+    if (record.final == winner_->final) std::erase(unmet_, record.config);
   }
 }
 
@@ -122,7 +131,7 @@ std::string Tuning::family_key() const {
 }
 
 bool Tuning::is_sweep() const {
-  return shared_.options->is_exhaustive || candidates_.size() <= shared_.options->most_trials;
+  return shared_.options->is_exhaustive || candidates_.legal() <= shared_.options->most_trials;
 }
 
 bool Tuning::is_barred(const Config& config) const {
@@ -140,16 +149,20 @@ bool Tuning::has_failed(const Config& config) const {
 }
 
 std::size_t Tuning::trials_left() const {
-  const auto untried = static_cast<std::size_t>(
-      std::ranges::count_if(candidates_, [&](const Config& each) { return is_untried(each); }));
-  const std::size_t most = shared_.options->most_trials;
-  return is_sweep() ? untried : std::min(untried, most - std::min(most, tried_.size()));
+  const std::size_t trials = shared_.options->most_trials;
+  const std::size_t most = is_sweep() ? SIZE_MAX : trials - std::min(trials, tried_.size());
+  std::size_t untried = 0;
+  for (const Config& config : candidates_.configs()) {
+    if (untried == most) break;
+    if (is_untried(config)) ++untried;
+  }
+  return untried;
 }
 
 // A run can die between its screening and its final, and leave a config that the winner has not
 // met.
 bool Tuning::is_settled() const {
-  if (!winner_ || trials_left() != 0) return false;
+  if (!winner_ || !unmet_.empty() || trials_left() != 0) return false;
   return std::ranges::none_of(standings(rules_.to_final), [&](const Record& record) {
     return record.config != winner_->config && record.run != winner_->run &&
            record.timestamp > winner_->timestamp;
@@ -167,17 +180,20 @@ double Tuning::closing_seconds() const {
          estimated_seconds(rules_.final, rules_.to_final.places + 1, call_ms_);
 }
 
-// Untried: the winners of near problems, the leaders of the family's last tuning, which need no
-// compile, the default, and in a sweep all the others.
-std::vector<Config> Tuning::first_choices() const {
+// Untried: the winners of more exact classes and of near problems, the leaders of the family's last
+// tuning, which need no compile, the default, and in a sweep all the others.
+std::vector<Config> Tuning::first_choices() {
   shared_.journal->flushed();
-  std::vector<Config> choices =
-      shared_.catalog->hints(workload_.problem, shared_.trials->info().gpu, kHints);
+  std::vector<Config> choices = more_exact_;
+  for (const Config& config :
+       shared_.catalog->hints(workload_.problem, shared_.trials->info().gpu, kHints)) {
+    add_once(choices, config);
+  }
   for (const Config& config : (*shared_.shortlists)[family_key()]) add_once(choices, config);
-  std::erase_if(choices,
-                [&](const Config& hint) { return std::ranges::count(candidates_, hint) == 0; });
+  std::erase_if(choices, [&](const Config& hint) { return !candidates_.admit(hint); });
   const std::size_t hints = choices.size();
-  for (const Config& config : std::span(candidates_).first(is_sweep() ? candidates_.size() : 1)) {
+  const std::span all(candidates_.configs());
+  for (const Config& config : all.first(is_sweep() ? all.size() : 1)) {
     if (std::ranges::count(std::span(choices).first(hints), config) == 0) choices.push_back(config);
   }
   std::erase_if(choices, [&](const Config& config) { return !is_untried(config); });
@@ -193,14 +209,18 @@ std::vector<Record> Tuning::standings(Cut cut) const {
 }
 
 void Tuning::compile_ahead() {
-  for (const Config& config : first_choices()) {
+  const std::vector<Config> choices = first_choices();
+  for (const Config& config : choices | std::views::take(kMostCompiledAhead)) {
     shared_.trials->compile_ahead(workload_.problem, config);
   }
 }
 
 Verdict Tuning::run(const Deadlines& deadlines) {
-  // An earlier workload of this run may have had the same problem, or the same screening.
-  if (has_work()) read_store();
+  // An earlier workload of this run may have had the same problem, the same screening, or a more
+  // exact class of it.
+  if (has_work() || !find_op(workload_.problem.op).more_exact(workload_.problem).empty()) {
+    read_store();
+  }
   if (is_settled()) return Verdict::reused;
   if (has_work() && Clock::now() >= deadlines.first_result) return Verdict::out_of_time;
   search(deadlines);
@@ -214,10 +234,10 @@ Verdict Tuning::run(const Deadlines& deadlines) {
 
 void Tuning::describe(Result& result) const {
   result.winner = winner_;
-  result.legal = candidates_.size();
+  result.legal = candidates_.legal();
   result.tried = tried_.size();
-  result.quarantined = std::ranges::count_if(candidates_, [&](const Config& config) {
-    return !tried_.contains(config.key()) && is_barred(config);
+  result.quarantined = std::ranges::count_if(candidates_.configs(), [&](const Config& config) {
+    return is_barred(config) && !tried_.contains(config.key());
   });
   for (const auto& [key, record] : tried_) {
     if (record.status != Status::ok) result.failures.push_back(record);
@@ -228,36 +248,61 @@ void Tuning::search(const Deadlines& deadlines) {
   const std::size_t goal = tried_.size() + trials_left();
   const std::vector<Config> first = first_choices();
   std::deque<Config> queue(first.begin(), first.end());
-  const auto index_of = [&](const Config& config) {
-    return static_cast<std::size_t>(std::ranges::find(candidates_, config) - candidates_.begin());
-  };
+  const auto index_of = [&](const Config& config) { return candidates_.index_of(config).value(); };
 
-  const std::size_t lookahead = std::min(usable_cores(), kMostLookahead);
   std::optional<Search> model;
   if (!is_sweep() && tried_.size() < goal) {
-    model.emplace(points_of(candidates_), workload_.conditions.seed);
-    for (const auto& [key, record] : tried_) model->tell(index_of(record.config), time_of(record));
+    model.emplace(candidates_.points(), workload_.conditions.seed);
+    for (const auto& [key, record] : tried_) {
+      if (const auto index = candidates_.index_of(record.config))
+        model->tell(*index, time_of(record));
+    }
     for (const Config& config : queue) model->take(index_of(config));
   }
-  while (tried_.size() < goal) {
-    while (model && queue.size() < std::min(lookahead, goal - tried_.size())) {
-      const std::optional<std::size_t> index = model->ask();
-      if (!index) break;
-      shared_.trials->compile_ahead(workload_.problem, queue.emplace_back(candidates_[*index]));
-    }
+  const std::size_t lookahead = std::min(usable_cores(), kMostLookahead);
+  for (std::size_t step = 0; tried_.size() < goal; ++step) {
+    if (model && !candidates_.is_whole() && step % kTrialsBetweenGrowth == 0) grow(*model);
+    if (model)
+      ask(*model, queue, std::min(lookahead, goal - tried_.size()), deadline_of(deadlines));
     if (queue.empty()) return;
+    if (queue.size() >= kMostCompiledAhead) {
+      shared_.trials->compile_ahead(workload_.problem, queue[kMostCompiledAhead - 1]);
+    }
     const Config config = std::move(queue.front());
     queue.pop_front();
     if (!is_untried(config)) continue;
-    if (!screen(config, deadlines)) return;
+    if (!screen(config, deadline_of(deadlines))) return;
     if (model) model->tell(index_of(config), time_of(tried_.at(config.key())));
     shared_.progress->screened(workload_, tried_.size(), goal);
   }
 }
 
+// A sample seldom holds a leader's neighbours, which is where the search does best.
+void Tuning::grow(Search& model) {
+  bool has_grown = false;
+  for (const Record& leader : standings(kGrownAround)) {
+    has_grown |= candidates_.add_neighbours(leader.config);
+  }
+  if (has_grown) model.extend(candidates_.points());
+}
+
+// Fills the queue up to `count`.
+void Tuning::ask(Search& model, std::deque<Config>& queue, std::size_t count,
+                 Clock::time_point deadline) {
+  while (queue.size() < count && Clock::now() < deadline) {
+    const std::optional<std::size_t> index = model.ask();
+    if (!index) return;
+    shared_.trials->compile_ahead(workload_.problem,
+                                  queue.emplace_back(candidates_.configs()[*index]));
+  }
+}
+
+Clock::time_point Tuning::deadline_of(const Deadlines& deadlines) const {
+  return best_ms_ ? deadlines.search : deadlines.first_result;
+}
+
 // False if the time is up.
-bool Tuning::screen(const Config& config, const Deadlines& deadlines) {
-  const Clock::time_point deadline = best_ms_ ? deadlines.search : deadlines.first_result;
+bool Tuning::screen(const Config& config, Clock::time_point deadline) {
   if (Clock::now() >= deadline ||
       !shared_.trials->await_compile(workload_.problem, config, deadline)) {
     return false;
@@ -274,23 +319,32 @@ bool Tuning::screen(const Config& config, const Deadlines& deadlines) {
 }
 
 // The winner that a query would give now, stale or shipped as it may be.
-std::optional<Config> Tuning::incumbent() const {
+std::optional<Config> Tuning::present_winner(const Problem& problem) const {
   shared_.journal->flushed();
-  const Answer answer = shared_.catalog->query(workload_.problem, shared_.trials->info().gpu);
-  if (answer.origin != Origin::exact || has_failed(answer.config) || is_barred(answer.config)) {
+  const Gpu& gpu = shared_.trials->info().gpu;
+  // Otherwise the query would look for the default, which takes long in a huge space.
+  const auto is_wanted = [&](const Catalog::Tuned& tuned) {
+    return tuned.problem == problem && tuned.gpu.is_same_kind(gpu);
+  };
+  if (std::ranges::none_of(shared_.catalog->tuned_in_family(problem), is_wanted)) {
     return std::nullopt;
   }
-  return answer.config;
+  const Answer answer = shared_.catalog->query(problem, gpu);
+  return answer.origin == Origin::exact ? std::optional(answer.config) : std::nullopt;
 }
 
 // The default joins the leaders, to be timed again beside them.
 std::vector<Config> Tuning::heat_entrants() const {
   std::vector<Config> entrants = configs_of(standings(rules_.to_heat));
   if (entrants.empty()) {
-    throw Error(ErrorKind::device, "none of the {} configs tried works; --force tries them again",
-                tried_.size());
+    // One slip in a source fails them all, and NVRTC's log is then what helps.
+    const auto by_default = tried_.find(candidates_.configs().front().key());
+    const bool has_log =
+        by_default != tried_.end() && by_default->second.status == Status::compile_failed;
+    throw Error(ErrorKind::device, "none of the {} configs tried works; --force tries them again{}",
+                tried_.size(), has_log ? "\n" + by_default->second.message : "");
   }
-  const Config& by_default = candidates_.front();
+  const Config& by_default = candidates_.configs().front();
   if (tried_.contains(by_default.key()) && !has_failed(by_default) && !is_barred(by_default)) {
     add_once(entrants, by_default);
   }
@@ -329,9 +383,13 @@ void Tuning::close(const Deadlines& deadlines) {
 }
 
 bool Tuning::hold_final(const Field& field) {
-  const std::optional<Config> holder = incumbent();
+  std::optional<Config> holder = present_winner(workload_.problem);
+  if (holder && (has_failed(*holder) || is_barred(*holder))) holder.reset();
   std::vector<Config> configs = field.finalists;
   if (holder) add_once(configs, *holder);
+  for (const Config& config : more_exact_) {
+    if (!has_failed(config)) add_once(configs, config);
+  }
 
   std::vector<Record> finishers;
   for (const Record& record : race(workload_, configs, field.rivals, rules_.final)) {
@@ -343,8 +401,15 @@ bool Tuning::hold_final(const Field& field) {
   }
   const bool has_challenger = std::ranges::any_of(
       field.finalists, [&](const Config& config) { return !has_failed(config); });
-  const std::optional<std::size_t> winner = pick_winner(finishers, holder);
+  std::optional<std::size_t> winner = pick_winner(finishers, holder);
   if (!has_challenger || !winner) return false;
+  // Noise keeps a holder in place, but not ahead of a more exact config that is as fast.
+  for (std::size_t i = 0; i < finishers.size(); ++i) {
+    if (std::ranges::count(more_exact_, finishers[i].config) != 0 &&
+        finishers[i].median_ms() <= finishers[*winner].median_ms()) {
+      winner = i;
+    }
+  }
   winner_ = shared_.journal->flushed().add_final(std::move(finishers), *winner);
   shared_.catalog->reload();
   return true;

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "runtime/catalog.h"
+#include "tuner/candidates.h"
 #include "tuner/journal.h"
 #include "tuner/quarantine.h"
 #include "tuner/racing.h"
@@ -53,19 +55,24 @@ class Tuning {
 
   [[nodiscard]] bool serves_as_screening(const Problem& smaller) const;
   void read_store();
+  void find_more_exact_winners();
+  void read_winner();
   [[nodiscard]] bool is_settled() const;
   [[nodiscard]] std::string family_key() const;
   [[nodiscard]] bool is_sweep() const;
   [[nodiscard]] bool is_barred(const Config& config) const;
   [[nodiscard]] bool is_untried(const Config& config) const;
   [[nodiscard]] bool has_failed(const Config& config) const;
-  [[nodiscard]] std::vector<Config> first_choices() const;
+  [[nodiscard]] std::vector<Config> first_choices();
   [[nodiscard]] std::vector<Record> standings(Cut cut) const;
 
   void search(const Deadlines& deadlines);
-  bool screen(const Config& config, const Deadlines& deadlines);
+  void grow(Search& model);
+  void ask(Search& model, std::deque<Config>& queue, std::size_t count, Clock::time_point deadline);
+  [[nodiscard]] Clock::time_point deadline_of(const Deadlines& deadlines) const;
+  bool screen(const Config& config, Clock::time_point deadline);
   void close(const Deadlines& deadlines);
-  [[nodiscard]] std::optional<Config> incumbent() const;
+  [[nodiscard]] std::optional<Config> present_winner(const Problem& problem) const;
   std::vector<Record> race(const Workload& workload, const std::vector<Config>& configs,
                            const std::vector<std::string>& baselines, const Method& method);
   [[nodiscard]] std::vector<Config> heat_entrants() const;
@@ -79,7 +86,9 @@ class Tuning {
   Rules rules_;
   double call_ms_;
   double screening_call_ms_;
-  std::vector<Config> candidates_;
+  Candidates candidates_;
+  std::vector<Config> more_exact_;       // the present winners of the more exact classes
+  std::vector<Config> unmet_;            // those of them that were not in the winner's final
   std::map<std::string, Record> tried_;  // by config: its screening, or its failure anywhere
   std::optional<double> best_ms_;        // of the screenings
   std::optional<Record> winner_;         // the stored one, if it is fresh

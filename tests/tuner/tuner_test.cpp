@@ -59,6 +59,21 @@ TEST_F(TunerTest, AGainWithinTheNoiseKeepsTheWinner) {
   EXPECT_EQ(tune_one().winner.value().config, configs[5]);
 }
 
+TEST_F(TunerTest, FiveRunsOfTwoCloseConfigsGiveOneWinnerWithItsSpread) {
+  options.is_forced = true;
+  for (int run = 0; run < 5; ++run) {
+    const double cold = run == 0 ? 1.1 : 1;
+    script = {{configs[3 + run % 2].key(), cold * 0.995},
+              {configs[4 - run % 2].key(), cold * 0.9999}};
+    const Record winner = tune_one().winner.value();
+    EXPECT_EQ(winner.config, configs[3]);
+    EXPECT_EQ(winner.samples_ms.size(), 5);
+    EXPECT_THAT(requests.back().contenders, Contains(Field(&Contender::config, configs[4])));
+    const Request& heat = requests[requests.size() - 2];
+    EXPECT_THAT(heat.contenders, Contains(Field(&Contender::config, configs.front())));
+  }
+}
+
 TEST_F(TunerTest, ANearWinnerIsScreenedFirstAndSetsThePace) {
   script[configs[9].key()] = 1.0;
   tune_one();
@@ -76,6 +91,11 @@ TEST_F(TunerTest, ProblemsThatDifferInOneKeyKeepTheirOwnWinners) {
   tune_one();
   script[configs[2].key()] = 0.5;
   tune_all({half});
+  Workload flagged = workload;
+  flagged.problem.values["interleaved"] = 1;
+  script[configs[3].key()] = 0.25;
+  tune_all({flagged});
+  EXPECT_EQ(store().winner(flagged.problem, info.gpu).value().config, configs[3]);
   EXPECT_EQ(store().winner(workload.problem, info.gpu).value().config, configs[1]);
   EXPECT_EQ(store().winner(half.problem, info.gpu).value().config, configs[2]);
 }
