@@ -1,0 +1,189 @@
+// The commands that need a GPU, on the fake driver and a worker that makes its times up.
+
+#include <sys/stat.h>
+
+#include "cli/fixture.h"
+#include "support/manifests.h"
+
+namespace tilewright::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+
+class CliOnFakeGpu : public Cli {
+ protected:
+  CliOnFakeGpu() {
+    variables = {{"LD_LIBRARY_PATH", TILEWRIGHT_FAKE_DRIVER_FOLDER},
+                 {"TILEWRIGHT_WORKER", folder.path("worker")}};
+    script(R"({"scale tile=64": 1.0})");
+  }
+
+  void script(const std::string& json) const {
+    folder.write("worker", "#!/bin/sh\nexec '" TILEWRIGHT_SCRIPTED_WORKER "' '" + json + "'");
+    chmod(folder.path("worker").c_str(), S_IRWXU);
+  }
+
+  [[nodiscard]] nlohmann::ordered_json tune(const std::string& options, const Words& what) const {
+    const Outcome outcome = run("tune --json " + options, what);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return outcome.json()["workloads"];
+  }
+
+  std::string scale = fixture::write_scale(folder);
+};
+
+TEST_F(CliOnFakeGpu, TheExampleGoesFromItsNameToAWinner) {
+  fs::create_directories(folder.path("config/tilewright/ops"));
+  fs::create_symlink(fixture::kRmsNorm, folder.path("config/tilewright/ops/rmsnorm.json"));
+  const std::string problem = "rmsnorm rows=64 hidden=4096 dtype=bf16";
+  EXPECT_EQ(run("query " + problem).json()["origin"], "default");
+  EXPECT_EQ(run("compile --winners --json " + problem).json()["compiled"], 1);
+  EXPECT_EQ(tune("--evals 2", {"rmsnorm"}).size(), 3);
+  EXPECT_EQ(run("query " + problem).json()["origin"], "exact");
+  EXPECT_EQ(run("query rmsnorm rows=70 hidden=4096 dtype=bf16").json()["from"]["problem"],
+            "rmsnorm dtype=bf16 hidden=4096 rows=64");
+  EXPECT_EQ(run("query rmsnorm rows=64 hidden=2048 dtype=bf16").json()["origin"], "default");
+  EXPECT_EQ(run("export --suite rmsnorm").lines(), 3);
+}
+
+TEST_F(CliOnFakeGpu, AChangedHeaderIsCompiledAgainAndItsWinnerIsStale) {
+  EXPECT_EQ(tune("", {scale})[0]["config"]["tile"], 64);
+  EXPECT_EQ(run("compile --json", {scale}).json()["cached"], 3);
+  EXPECT_EQ(run("query", {scale, "n=4096"}).json()["stale"].dump(), "[]");
+  EXPECT_EQ(tune("", {scale})[0]["state"], "reused");
+
+  folder.write("parts/one.cuh", "constexpr float kOne = 1;");
+  EXPECT_EQ(run("compile --json", {scale}).json()["compiled"], 3);
+  EXPECT_EQ(run("query", {scale}).json()["stale"].dump(), R"(["template"])");
+  EXPECT_EQ(tune("", {scale})[0]["state"], "tuned");
+}
+
+TEST_F(CliOnFakeGpu, RecordsOutliveTheirManifestAndTravelWithoutIt) {
+  (void)tune("", {scale});
+  script(R"({"scale tile=32": 0.5})");
+  (void)tune("--force", {scale});
+  const Outcome all = run("export --all");
+  EXPECT_EQ(run("export").json()["tuning"]["config"]["tile"], 32);
+
+  const std::string other = folder.path("other.db");
+  EXPECT_EQ(run("import", {folder.write("rows", all.out), "--db", other}).status, 0);
+  EXPECT_EQ(run("export --all --db", {other}).out, all.out);
+  EXPECT_EQ(run("compare --db", {other}).status, 0);
+  EXPECT_EQ(run("prune --stale --json --db", {other}).json()["pruned"], 0);
+  EXPECT_EQ(run("query", {scale, "--db", other}).json()["origin"], "exact");
+
+  fixture::write_scale(folder, R"({"constants": {"bias": {"default": 1}}})");
+  EXPECT_EQ(run("query", {scale}).json()["stale"].dump(), R"(["template"])");
+  EXPECT_EQ(run("query", {scale, "n=4096", "bias=2"}).json()["origin"], "default");
+}
+
+TEST_F(CliOnFakeGpu, AManifestsMistakesAreShownOnceWithTheirKeyOrLog) {
+  folder.write("plain.cu", "misspelt;");
+  folder.write("parts/one.cuh", "");
+  const Outcome broken = run("compile --json", {scale});
+  EXPECT_EQ(broken.status, 1);
+  EXPECT_EQ(broken.json()["failed"], 4);
+  EXPECT_THAT(broken.err, HasSubstr("plain.cu(1): error"));
+  EXPECT_THAT(broken.err, HasSubstr("\"kOne\" is undefined"));
+  EXPECT_EQ(broken.err.find("\"kOne\" is undefined"), broken.err.rfind("\"kOne\" is undefined"));
+  EXPECT_THAT(run("tune", {scale}).err, HasSubstr("\"kOne\" is undefined"));
+
+  for (const auto& [patch, reason] :
+       {std::pair{R"({"kernel": {"gird": [1]}})", "scale.json: unknown key 'kernel.gird'"},
+        {R"({"workloads": null})", "no 'workloads'"}}) {
+    const Outcome outcome = run("tune", {fixture::write_scale(folder, patch)});
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, HasSubstr(reason));
+  }
+  const Outcome partly =
+      run("query", {fixture::write_scale(folder, R"({"workloads": [{"n": 0}, {"n": 1}]})")});
+  EXPECT_THAT(partly.err, HasSubstr("'workloads[0]': n must be"));
+  EXPECT_EQ(partly.lines(), 1);
+}
+
+TEST_F(CliOnFakeGpu, EightProcessesCompileIntoOneEmptyCache) {
+  std::array<pid_t, 8> children{};
+  for (pid_t& child : children) child = start({program, "compile", scale}, "/dev/null");
+  for (const pid_t child : children) EXPECT_EQ(wait_for(child), 0);
+  EXPECT_THAT(contents_of(folder.path("err")), testing::Not(HasSubstr("damaged")));
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path("tilewright/cubins")), {}), 4);
+  EXPECT_EQ(run("compile --json", {scale}).json()["cached"], 3);
+}
+
+TEST_F(CliOnFakeGpu, TheProgramItselfMayLieUnderAnOddPath) {
+  for (const char* name : {"tilewright", "tilewright-compiler"}) {
+    fs::create_directory(folder.path("bin"));
+    fs::copy(fs::path(TILEWRIGHT_PROGRAM).replace_filename(name), folder.path("bin"));
+  }
+  fs::rename(folder.path("worker"), folder.path("bin/tilewright-worker"));
+  variables.erase("TILEWRIGHT_WORKER");
+  variables["TILEWRIGHT_OPS"] = folder.path();
+  program = folder.path("bin/tilewright");
+  EXPECT_EQ(tune("", {"scale", "n=77"})[0]["config"]["tile"], 64);
+}
+
+TEST_F(CliOnFakeGpu, ShardsCoverASuiteAndAFailedWorkloadFailsTheRun) {
+  fixture::write_scale(folder, R"({"workloads": [{"n": 1}, {"n": 2}, {"n": 3, "name": "big"}]})");
+  script(R"({"workload big": "out_of_memory"})");
+  EXPECT_EQ(tune("--shard 1/2", {scale}).size(), 1);
+  const Outcome rest = run("tune --shard 2/2", {scale});
+  EXPECT_EQ(rest.status, 1);
+  EXPECT_THAT(rest.err, HasSubstr("big: it does not fit"));
+  EXPECT_EQ(run("export").lines(), 2);
+  for (const char* options : {"--shard 3/2", "--evals 0", "--budget -1", "--device 9"}) {
+    EXPECT_EQ(run(std::string("tune ") + options, {scale}).status, 2) << options;
+  }
+}
+
+TEST_F(CliOnFakeGpu, CtrlCKeepsWhatWasFinished) {
+  script(R"({"scale tile=32": "interrupt_tuner"})");
+  const Outcome outcome = run("tune", {scale});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("interrupted"));
+  EXPECT_EQ(run("export --all").lines(), 2);
+}
+
+TEST_F(CliOnFakeGpu, BenchTimesTheWinnerAndHostTimesAreExportedApart) {
+  (void)tune("", {scale});
+  const auto row = run("bench --timing host --json", {scale}).json()["suites"][0]["workloads"][0];
+  EXPECT_EQ(row["config"]["tile"], 64);
+  EXPECT_EQ(row["baselines"]["peer"]["speed"], 2.0);
+  EXPECT_EQ(run("export --timing host").json()["tags"]["timing"], "host");
+  EXPECT_EQ(run("export").json()["tags"]["timing"], "device");
+}
+
+TEST_F(CliOnFakeGpu, GpusAndDoctorDescribeTheMachine) {
+  EXPECT_THAT(run("gpus --json").out, HasSubstr(R"("gpu": "Test Ada", "target": "sm_89")"));
+  const Outcome outcome = run("doctor --device 9 --json");
+  EXPECT_EQ(outcome.status, 1);
+  const auto checks = outcome.json()["checks"];
+  EXPECT_EQ(checks[3]["detail"], "13.1");
+  EXPECT_THAT(checks.back()["fix"], HasSubstr("--device"));
+}
+
+TEST_F(Cli, TuningSaysThatItNeedsAGpu) {
+  const Outcome outcome = run("tune rotary");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("needs an NVIDIA GPU"));
+}
+
+TEST_F(Cli, ReplayCountsFailedPointsAndRepeatsWithItsSeed) {
+  nlohmann::json results;
+  for (int x = 0; x < 60; ++x) {
+    results.push_back({{"configuration", {{"x", x}}},
+                       {"invalidity", x == 0 ? "runtime" : "correct"},
+                       {"measurements", {{{"name", "time"}, {"value", x + 0.5}}}}});
+  }
+  const std::string file = folder.write("t4.json", nlohmann::json{{"results", results}}.dump());
+  EXPECT_EQ(run("replay", {file}).out,
+            R"({"evaluated": 60, "best": {"config": {"x": 1}, "time_ms": 1.5}})"
+            "\n");
+  const Outcome first = run("replay --evals 25 --seed 3", {file});
+  EXPECT_EQ(first.json()["evaluated"], 25);
+  EXPECT_EQ(run("replay --evals 25 --seed 3", {file}).out, first.out);
+  EXPECT_EQ(run("replay", {folder.write("empty.json", "{}")}).status, 2);
+}
+
+}  // namespace
+}  // namespace tilewright::cli
