@@ -11,6 +11,7 @@
 #include "core/messages.h"
 #include "cuda/compiler.h"
 #include "cuda/driver.h"
+#include "ops/manifest/loading.h"
 #include "ops/registry.h"
 #include "worker/gpu.h"
 #include "worker/session.h"
@@ -40,7 +41,9 @@ void require_build_torch() {
 void answer_requests(const Channel& channel, Session& session) {
   while (const std::optional<std::string> bytes = channel.receive()) {
     try {
-      channel.send(encode(session.serve(std::get<Request>(decode(*bytes)))));
+      const auto request = std::get<Request>(decode(*bytes));
+      if (!request.definition.empty()) manifest::define_op(request.definition);
+      channel.send(encode(session.serve(request)));
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::device) leave(channel, {error.kind(), error.what()});
       channel.send(encode(Refusal{error.kind(), error.what()}));

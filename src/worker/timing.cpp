@@ -28,7 +28,8 @@ double wall_ms(c10::Device device, const std::function<void()>& call) {
 }  // namespace
 
 std::size_t copies_to_outrun_l2(std::int64_t input_bytes, std::int64_t l2_bytes) {
-  const std::int64_t copies = (2 * l2_bytes + input_bytes - 1) / input_bytes;
+  const std::int64_t copies =
+      (2 * l2_bytes + input_bytes - 1) / std::max<std::int64_t>(input_bytes, 1);
   return std::clamp<std::size_t>(copies, 1, kMostCalls);
 }
 
