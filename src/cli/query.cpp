@@ -4,15 +4,13 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "core/log.h"
-#include "ops/registry.h"
+#include "runtime/answer_json.h"
 #include "runtime/catalog.h"
 #include "runtime/gpu_names.h"
 #include "runtime/machine.h"
 
 namespace tilewright::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 struct Options {
   std::vector<std::string> words;
@@ -38,41 +36,13 @@ Gpu choose_gpu(const Options& options, const Suite& suite, const Store& store,
   return gpu;
 }
 
-Json describe_source(const Answer& answer) {
-  if (!answer.from) return nullptr;
-  const Record& winner = *answer.from;
-  Json from{{"source", answer.is_shipped ? "shipped" : "store"},
-            {"gpu", winner.gpu.name},
-            {"name", winner.workload.name},
-            {"problem", winner.workload.problem.key()},
-            {"lat_ms", winner.median_ms()},
-            {"ts", winner.timestamp}};
-  if (const auto baseline = winner.faster_baseline()) {
-    from["faster_baseline"] = {{"name", baseline->name}, {"lat_ms", baseline->median_ms}};
-  }
-  return from;
-}
-
-Json describe(const Answer& answer, const Problem& problem, const Gpu& gpu) {
-  return {{"origin", name_of(answer.origin)},
-          {"stale", answer.stale.names()},
-          {"template", answer.config.template_name},
-          {"config", answer.config.parameters},
-          {"precision", find_op(problem.op).precision(answer.config)},
-          // Another problem's time, or another GPU's, says little of this one.
-          {"lat_ms", answer.origin == Origin::exact ? Json(answer.from->median_ms()) : Json()},
-          {"from", describe_source(answer)},
-          {"gpu", gpu.name},
-          {"problem", problem.key()}};
-}
-
 int run_query(const Options& options, const Shared& shared) {
   const Suite suite = read_workloads(options.words);
   const Store store(shared.database, Store::Access::read);
   const Catalog catalog(&store, &shipped_winners(), loaded_toolchain());
   const Gpu gpu = choose_gpu(options, suite, store, catalog);
   return for_each_workload(suite, [&](const Workload& workload) {
-    print_json(describe(catalog.query(workload.problem, gpu), workload.problem, gpu));
+    print_json(describe_answer(catalog.query(workload.problem, gpu), workload.problem, gpu));
   });
 }
 

@@ -53,7 +53,11 @@ std::vector<Record> stored_winners(const Store* store, const Problem& problem) {
 }  // namespace
 
 Catalog::Catalog(const Store* store, const ShippedWinners* shipped, Toolchain toolchain)
-    : store_(store), shipped_(shipped), toolchain_(std::move(toolchain)) {}
+    : Catalog([store](const Problem& problem) { return stored_winners(store, problem); }, shipped,
+              std::move(toolchain)) {}
+
+Catalog::Catalog(WinnerSource own, const ShippedWinners* shipped, Toolchain toolchain)
+    : own_(std::move(own)), shipped_(shipped), toolchain_(std::move(toolchain)) {}
 
 Answer Catalog::query(const Problem& problem, const Gpu& gpu) const {
   std::vector<Answer> answers = best_answers(problem, gpu, 1);
@@ -99,7 +103,7 @@ std::shared_ptr<const Catalog::Family> Catalog::family_of(const Problem& problem
   if (cached) return cached;
 
   auto family = std::make_shared<Family>();
-  for (const Record& record : stored_winners(store_, problem)) {
+  for (const Record& record : own_(problem)) {
     family->push_back({record, staleness(record, toolchain_), false});
   }
   if (shipped_ != nullptr) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -38,6 +39,9 @@ class Catalog {
  public:
   // Either source may be null; both must outlive the catalog.
   Catalog(const Store* store, const ShippedWinners* shipped, Toolchain toolchain);
+  // With a source in place of a store. It gives the winners of a problem's family, on every GPU.
+  using WinnerSource = std::function<std::vector<Record>(const Problem&)>;
+  Catalog(WinnerSource own, const ShippedWinners* shipped, Toolchain toolchain);
 
   // Throws ErrorKind::unsupported only if no template serves the problem on this GPU.
   [[nodiscard]] Answer query(const Problem& problem, const Gpu& gpu) const;
@@ -72,7 +76,7 @@ class Catalog {
   [[nodiscard]] std::vector<Answer> best_answers(const Problem& problem, const Gpu& gpu,
                                                  std::size_t count) const;
 
-  const Store* store_;
+  WinnerSource own_;
   const ShippedWinners* shipped_;
   Toolchain toolchain_;
   mutable std::mutex mutex_;
