@@ -1,7 +1,9 @@
 #include "cli/commands.h"
+#include "cli/serve.h"
 
 int main(int argc, char** argv) {
   namespace cli = tilewright::cli;
+  if (const auto status = cli::run_if_task({argv, argv + argc})) return *status;
   cli::CommandLine command_line;
   for (const auto add : {cli::add_tune_command, cli::add_query_command, cli::add_bench_command,
                          cli::add_compile_command, cli::add_export_command, cli::add_import_command,

@@ -38,7 +38,8 @@ install(CODE [[
   # The machine that installs the wheel may lack these.
   file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "$<TARGET_FILE:tilewright>"
     RESOLVED_DEPENDENCIES_VAR libraries
-    PRE_INCLUDE_REGEXES "^lib(fmt|spdlog|sqlite3|xxhash)[.]" PRE_EXCLUDE_REGEXES ".")
+    PRE_INCLUDE_REGEXES "^lib(fmt|spdlog|sqlite3|xxhash|cpp-httplib|brotli[a-z]+)[.]"
+    PRE_EXCLUDE_REGEXES ".")
   foreach(needed IN LISTS libraries)
     get_filename_component(name "${needed}" NAME)
     file(COPY_FILE "${needed}" "${folder}/${name}" ONLY_IF_DIFFERENT)

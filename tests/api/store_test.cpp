@@ -98,7 +98,9 @@ TEST_F(Api, NotesAreBoundedAndCanBeTurnedOff) {
 TEST_F(Api, AStoreOfTheFirstSchemaIsReadUntouchedAndMigratedByAWrite) {
   add_winner(rotary(128), 0);
   Database(database, Database::IfAbsent::fail, {})
-      .execute("DROP TABLE wanted; PRAGMA user_version = 1");
+      .execute(
+          "DROP TABLE wanted; DROP TABLE identity; DROP TABLE jobs; DROP TABLE pins; "
+          "DROP TABLE peers; PRAGMA user_version = 1");
   const std::string before = contents_of(database);
   const tw::Store store = open();
   EXPECT_EQ(store.query(rotary(128).key()).origin, TW_ORIGIN_EXACT);

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "service/connection.h"
+#include "service/http.h"
+#include "service/metrics.h"
+#include "store/feed.h"
+
+namespace tilewright::service {
+
+struct State;
+
+// What each route of docs/openapi.yaml does. `name` is the part of the path that varies.
+class Api {
+ public:
+  explicit Api(State& state);
+
+  Metrics& metrics() { return metrics_; }
+
+  // api_lookups.cpp
+  Response best(const Request& request, const std::string& name);
+  Response pinned_best(const Request& request, const std::string& name);
+  Response unpin(const Request& request, const std::string& name);
+
+  // api_tuning.cpp
+  Response add_job(const Request& request, const std::string& name);
+  Response list_jobs(const Request& request, const std::string& name);
+  Response show_job(const Request& request, const std::string& name);
+  Response cancel_job(const Request& request, const std::string& name);
+  Response add_wanted(const Request& request, const std::string& name);
+  Response list_wanted(const Request& request, const std::string& name);
+
+  // api_records.cpp
+  Response add_records(const Request& request, const std::string& name);
+  Response list_records(const Request& request, const std::string& name);
+  Response page(const Request& request, const std::string& name);
+
+  // api.cpp
+  Response health(const Request& request, const std::string& name);
+  Response status(const Request& request, const std::string& name);
+  Response show_metrics(const Request& request, const std::string& name);
+  Response openapi(const Request& request, const std::string& name);
+
+ private:
+  void give_up_if_stopping() const;
+
+  State* state_;
+  Metrics metrics_;
+  Feed feed_;  // under `bulk_mutex_`
+  std::string identity_;
+
+  // An import and a rendering each take tens of megabytes, so they take turns.
+  std::mutex bulk_mutex_;
+  std::string page_;
+  std::int64_t page_revision_ = -1;
+};
+
+}  // namespace tilewright::service

@@ -1,0 +1,125 @@
+#include "service/winners.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "ops/registry.h"
+#include "runtime/gpu_names.h"
+
+namespace tilewright::service {
+namespace {
+
+constexpr std::size_t kMaxGpuNameBytes = 256;
+
+// They sort as the store's winners do, which settles ties as `query` does.
+std::string subject_of(const Problem& problem, const Gpu& gpu) {
+  return fmt::format("{}\n{}\n{:010} {:010}", problem.key(), gpu.name, gpu.arch, gpu.sm_count);
+}
+
+bool is_shipped(const std::string& subject) {
+  static const std::set<std::string> subjects = [] {
+    std::set<std::string> all;
+    for (const Record& record : shipped_winners().records()) {
+      all.insert(subject_of(record.workload.problem, record.gpu));
+    }
+    return all;
+  }();
+  return subjects.contains(subject);
+}
+
+}  // namespace
+
+void check_gpu_name(const std::string& name) {
+  const auto is_control = [](unsigned char byte) { return byte < ' '; };
+  if (name.size() <= kMaxGpuNameBytes && std::ranges::none_of(name, is_control)) return;
+  throw Error(ErrorKind::usage, "a GPU's name has at most {} bytes, and no control character",
+              kMaxGpuNameBytes);
+}
+
+bool is_among(const Gpu& gpu, const std::vector<Gpu>& gpus) {
+  return std::ranges::any_of(gpus, [&](const Gpu& each) { return each.is_same_kind(gpu); });
+}
+
+std::string family_of(const Problem& problem) {
+  return find_op(problem.op).keys().family(problem).key();
+}
+
+bool needs_tuning(const Answer& answer) {
+  return answer.origin != Origin::exact || answer.stale.template_changed;
+}
+
+Winners::Winners(std::vector<Gpu> local, Toolchain toolchain)
+    : local_(std::move(local)), toolchain_(std::move(toolchain)), catalog_(make_catalog()) {}
+
+Winners::Winners(const Winners& earlier, std::vector<Record> newer, std::vector<Gpu> known)
+    : local_(earlier.local_),
+      known_(std::move(known)),
+      toolchain_(earlier.toolchain_),
+      families_(earlier.families_),
+      size_(earlier.size_),
+      catalog_(make_catalog()) {
+  std::map<std::string, Family> changed;
+  for (Record& record : newer) {
+    const auto [family, is_first] = changed.try_emplace(family_of(record.workload.problem));
+    if (const auto old = families_.find(family->first); is_first && old != families_.end()) {
+      family->second = *old->second;
+    }
+    auto& winner = family->second[subject_of(record.workload.problem, record.gpu)];
+    if (!winner) ++size_;
+    winner = std::make_shared<const Record>(std::move(record));
+  }
+  for (auto& [key, family] : changed) {
+    families_[key] = std::make_shared<const Family>(std::move(family));
+  }
+}
+
+Catalog Winners::make_catalog() const {
+  const auto own = [this](const Problem& problem) {
+    std::vector<Record> records;
+    if (const auto family = families_.find(family_of(problem)); family != families_.end()) {
+      for (const auto& [subject, record] : *family->second) records.push_back(*record);
+    }
+    return records;
+  };
+  return {own, &shipped_winners(), toolchain_};
+}
+
+Gpu Winners::stand_in(const Problem* problem) const {
+  if (!local_.empty()) return local_.front();
+  if (problem != nullptr) {
+    const std::vector<Gpu> tuned = catalog_.gpus_of_family(*problem);
+    if (!tuned.empty()) return tuned.front();
+  }
+  return known_.empty() ? gpu_for_target("sm_80") : known_.front();
+}
+
+Gpu Winners::resolve(const GpuName& named, const Problem* problem) const {
+  check_gpu_name(named.name);
+  Gpu gpu;
+  if (named.name.empty()) {
+    gpu = stand_in(problem);
+  } else {
+    const std::scoped_lock lock(mutex_);
+    if (!resolved_.contains(named.name)) resolved_[named.name] = resolve_gpu(named.name, known_);
+    gpu = resolved_[named.name];
+  }
+  if (named.sm_count != 0) gpu.sm_count = named.sm_count;
+  return gpu;
+}
+
+std::optional<Answer> Winners::tuned(const Problem& problem, const Gpu& gpu) const {
+  const std::string subject = subject_of(problem, gpu);
+  const auto family = families_.find(family_of(problem));
+  const bool is_own = family != families_.end() && family->second->contains(subject);
+  if (!is_own && !is_shipped(subject)) return std::nullopt;
+  try {
+    Answer answer = query(problem, gpu);
+    if (!needs_tuning(answer)) return answer;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported) throw;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tilewright::service
