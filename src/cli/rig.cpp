@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <stop_token>
 
 #include "cli/commands.h"
 #include "core/log.h"
@@ -28,17 +29,22 @@ tuner::DeviceInfo describe(int ordinal) {
 
 }  // namespace
 
-Rig::Rig(int ordinal)
+struct Rig::Compilers {
+  ~Compilers() { stop.request_stop(); }
+
+  std::stop_source stop;
+  CompilePool pool{tuner::CompilerProcess({.program = tuner::sibling_program("tilewright-compiler"),
+                                           .stop = stop.get_token()}),
+                   usable_cores()};
+};
+
+Rig::Rig(int ordinal, const Rig* sibling)
     : worker_(describe(ordinal), tuner::worker_program(), {std::to_string(ordinal)}),
       device_(worker_, tuner::nvml_probe(ordinal)),
-      pool_(tuner::CompilerProcess({.program = tuner::sibling_program("tilewright-compiler"),
-                                    .stop = stop_compiles_.get_token()}),
-            usable_cores()),
-      trials_(device_, pool_) {
+      compilers_(sibling == nullptr ? std::make_shared<Compilers>() : sibling->compilers_),
+      trials_(device_, compilers_->pool) {
   tuner::catch_interrupts();
 }
-
-Rig::~Rig() { stop_compiles_.request_stop(); }
 
 std::vector<NamedSuite> read_suites(const std::vector<std::string>& words) {
   // A problem's words hold keys; and a suite may share its name with an op.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <stop_token>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -15,19 +15,20 @@ namespace tilewright::cli {
 // A real GPU with its worker and compilers. Nothing starts until it is needed.
 class Rig {
  public:
-  // Throws ErrorKind::unavailable if there is no such GPU.
-  explicit Rig(int ordinal);
+  // Throws ErrorKind::unavailable if there is no such GPU. It uses the sibling's compilers, so
+  // that a machine's cards compile each kernel once between them.
+  explicit Rig(int ordinal, const Rig* sibling = nullptr);
   Rig(const Rig&) = delete;
   Rig& operator=(const Rig&) = delete;
-  ~Rig();
 
   tuner::Trials& trials() { return trials_; }
 
  private:
-  std::stop_source stop_compiles_;
+  struct Compilers;
+
   tuner::WorkerDevice worker_;
   tuner::MonitoredDevice device_;
-  CompilePool pool_;
+  std::shared_ptr<Compilers> compilers_;
   tuner::Trials trials_;
 };
 

@@ -6,13 +6,12 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "cli/cards.h"
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/rig.h"
+#include "core/hash.h"
 #include "core/log.h"
-#include "cuda/driver.h"
 #include "runtime/problem_text.h"
-#include "tuner/tuner.h"
 
 namespace tilewright::cli {
 namespace {
@@ -24,40 +23,57 @@ struct TuneArguments {
   std::vector<std::string> words;
   tuner::Options options;
   int evaluations = static_cast<int>(options.most_trials);
-  int device = 0;
+  std::string devices = "0";
   bool no_shipped = false;
   bool wanted = false;
+  bool only_lists = false;
   std::string shard;
 };
 
 // Shard N is shard 0, so that both 0 to N-1 and 1 to N cover a suite.
-std::vector<Workload> take_shard(const std::vector<Workload>& workloads, const std::string& shard) {
-  if (shard.empty()) return workloads;
+struct Shard {
   std::size_t index = 0;
-  std::size_t count = 0;
-  const char* const end = shard.data() + shard.size();
-  const auto first = std::from_chars(shard.data(), end, index);
+  std::size_t count = 1;
+
+  [[nodiscard]] bool takes(std::size_t number) const { return number % count == index % count; }
+};
+
+Shard parse_shard(const std::string& text) {
+  if (text.empty()) return {};
+  Shard shard{.count = 0};
+  const char* const end = text.data() + text.size();
+  const auto first = std::from_chars(text.data(), end, shard.index);
   const bool is_fraction = first.ec == std::errc{} && *first.ptr == '/' &&
-                           std::from_chars(first.ptr + 1, end, count).ptr == end;
-  if (!is_fraction || count == 0 || index > count) {
+                           std::from_chars(first.ptr + 1, end, shard.count).ptr == end;
+  if (!is_fraction || shard.count == 0 || shard.index > shard.count) {
     throw Error(ErrorKind::usage, "--shard takes I/N with I at most N, such as 2/8, and not '{}'",
-                shard);
+                text);
   }
+  return shard;
+}
+
+// A problem that comes twice is numbered once, so that two jobs never hold its final.
+std::vector<Workload> take_shard(const std::vector<Workload>& workloads, Shard shard) {
+  std::map<std::string, std::size_t> numbers;
   std::vector<Workload> taken;
-  for (std::size_t i = 0; i < workloads.size(); ++i) {
-    if (i % count == index % count) taken.push_back(workloads[i]);
+  for (const Workload& workload : workloads) {
+    const std::size_t number =
+        numbers.emplace(workload.problem.key(), numbers.size()).first->second;
+    if (shard.takes(number)) taken.push_back(workload);
   }
   return taken;
 }
 
-// A line for each workload, and on a terminal a counter within it.
+// A line for each workload. A card that is alone has no prefix, and on a terminal also a counter.
 class ProgressOnStderr final : public tuner::Progress {
  public:
+  explicit ProgressOnStderr(std::string prefix) : prefix_(std::move(prefix)) {}
+
   void planned(std::size_t workloads, std::size_t trials, double seconds) override {
     workloads_ = workloads;
     if (seconds == 0) return;
-    logger().info("{} configs to time on {} workload{}: about {:.0f} s, once they are compiled",
-                  trials, workloads, workloads == 1 ? "" : "s", std::max(1.0, seconds));
+    logger().info("{}{} configs to time on {} workload{}: about {:.0f} s, once they are compiled",
+                  prefix_, trials, workloads, workloads == 1 ? "" : "s", std::max(1.0, seconds));
   }
 
   void screened(const Workload& workload, std::size_t done, std::size_t of) override {
@@ -69,7 +85,7 @@ class ProgressOnStderr final : public tuner::Progress {
   void finished(const Result& result) override {
     if (is_live_) std::fputs("\033[K", stderr);
     const std::string name =
-        fmt::format("[{}/{}] {}", ++finished_, workloads_, result.workload.name);
+        fmt::format("{}[{}/{}] {}", prefix_, ++finished_, workloads_, result.workload.name);
     if (result.verdict == Verdict::reused) return;
     if (result.error) {
       logger().error("{}: {}", name, result.error->what());
@@ -97,7 +113,9 @@ class ProgressOnStderr final : public tuner::Progress {
                   result.quarantined);
   }
 
-  bool is_live_ = isatty(STDERR_FILENO) != 0 && logger().level() == spdlog::level::info;
+  std::string prefix_;
+  bool is_live_ =
+      prefix_.empty() && isatty(STDERR_FILENO) != 0 && logger().level() == spdlog::level::info;
   std::size_t workloads_ = 0;
   std::size_t finished_ = 0;
 };
@@ -106,41 +124,44 @@ std::optional<BaselineTime> rival_of(const Record& winner) {
   return winner.final ? winner.final->fastest_baseline : std::nullopt;
 }
 
-void print_table(const std::vector<Result>& results) {
-  Table table({{"workload"},
-               {"time", true},
-               {"PyTorch"},
-               {"speed", true},
-               {"tried", true},
-               {"failed", true},
-               {"state"},
-               {"winner"}});
-  for (const Result& result : results) {
+void print_table(const std::vector<CardResult>& results, bool names_device) {
+  std::vector<Table::Column> columns{{"workload"},    {"time", true},  {"PyTorch"},
+                                     {"speed", true}, {"tried", true}, {"failed", true},
+                                     {"state"},       {"winner"}};
+  if (names_device) columns.insert(columns.begin(), {"device", true});
+  Table table(std::move(columns));
+  int losses = 0;
+  for (const auto& [device, result] : results) {
     const std::optional<Record>& winner = result.winner;
     const std::optional<BaselineTime> rival = winner ? rival_of(*winner) : std::nullopt;
-    table.add_row(
-        {result.workload.name, winner ? format_duration(winner->median_ms()) : "",
-         rival ? fmt::format("{} {}", rival->name, format_duration(rival->median_ms)) : "",
-         rival && winner ? fmt::format("{:.2f}x", rival->median_ms / winner->median_ms()) : "",
-         fmt::format("{}/{}", result.tried, result.legal), std::to_string(result.failures.size()),
-         std::string(name_of(result.verdict)), winner ? winner->config.key() : ""});
+    std::vector<std::string> cells{
+        result.workload.name,
+        winner ? format_duration(winner->median_ms()) : "",
+        rival ? fmt::format("{} {}", rival->name, format_duration(rival->median_ms)) : "",
+        rival && winner ? fmt::format("{:.2f}x", rival->median_ms / winner->median_ms()) : "",
+        fmt::format("{}/{}", result.tried, result.legal),
+        std::to_string(result.failures.size()),
+        std::string(name_of(result.verdict)),
+        winner ? winner->config.key() : ""};
+    if (names_device) cells.insert(cells.begin(), std::to_string(device));
+    table.add_row(std::move(cells));
+    if (winner && winner->faster_baseline()) ++losses;
   }
   table.print();
-  const auto losses = std::ranges::count_if(
-      results, [](const Result& each) { return each.winner && each.winner->faster_baseline(); });
   if (losses != 0) {
     logger().info("PyTorch's own kernel is faster on {} of {} workloads", losses, results.size());
   }
 }
 
-nlohmann::ordered_json to_json(const Result& result) {
+nlohmann::ordered_json to_json(const Result& result, int device) {
   nlohmann::ordered_json row{{"name", result.workload.name},
                              {"problem", result.workload.problem.key()},
                              {"state", name_of(result.verdict)},
                              {"legal", result.legal},
                              {"tried", result.tried},
                              {"failed", result.failures.size()},
-                             {"seconds", result.seconds}};
+                             {"seconds", result.seconds},
+                             {"device", device}};
   if (result.winner) {
     row["template"] = result.winner->config.template_name;
     row["config"] = result.winner->config.parameters;
@@ -153,60 +174,111 @@ nlohmann::ordered_json to_json(const Result& result) {
   return row;
 }
 
-// What programs ran on this kind of GPU without a winner.
-NamedSuite read_wanted(const Shared& shared, int device) {
-  NamedSuite wanted{"wanted", {}};
-  const Gpu gpu = cuda::describe_device(device);
-  for (const std::string& key : Store(shared.database, Store::Access::read).wanted(gpu)) {
+void print_batch(const Batch& batch, bool has_many_cards, bool as_json) {
+  if (as_json) {
+    nlohmann::ordered_json rows = nlohmann::ordered_json::array();
+    for (const auto& [device, result] : batch.results) rows.push_back(to_json(result, device));
+    print_json({{"gpu", batch.gpu.name}, {"workloads", rows}});
+    return;
+  }
+  if (has_many_cards) print_line(batch.gpu.name);
+  print_table(batch.results, has_many_cards);
+}
+
+// As a suite file would have it.
+nlohmann::ordered_json suite_row(const Workload& workload) {
+  const auto& [name, problem, conditions] = workload;
+  nlohmann::ordered_json row{{"op", problem.op}};
+  // A name that was made up can be longer than a suite's may be.
+  if (name != workload_of(problem, conditions).name) row["name"] = name;
+  for (const auto& [key, value] : problem.values) row[key] = to_string(value);
+  row.update({{"layout", name_of(conditions.layout)},
+              {"load", name_of(conditions.load)},
+              {"seed", conditions.seed}});
+  return row;
+}
+
+void list_workloads(const std::vector<Workload>& workloads, bool as_json) {
+  Table table({{"workload"}, {"problem"}});
+  for (const Workload& workload : workloads) {
+    table.add_row({workload.name, spell_out(workload.problem, workload.conditions)});
+    if (!as_json) continue;
+    print_json({{"name", workload.name},
+                {"problem", workload.problem.key()},
+                {"screened_as", tuner::screening_workload(workload).problem.key()},
+                {"workload", suite_row(workload)}});
+  }
+  if (!as_json) table.print();
+}
+
+// What programs ran on this kind of GPU without a winner. Other shards strike theirs off meanwhile,
+// so a problem's shard comes from its key, and not from its place in the list.
+void add_wanted(Batch& batch, const Store& store, Shard shard) {
+  const std::vector<std::string> keys = store.wanted(batch.gpu);
+  if (keys.empty()) logger().info("no problem is wanted on {}", batch.gpu.name);
+  for (const std::string& key : keys) {
+    if (!shard.takes(std::stoul(content_hash(key).substr(0, 8), nullptr, 16))) continue;
     try {
-      wanted.suite.workloads.push_back(workload_of(parse_problem(key)));
+      batch.workloads.push_back(workload_of(parse_problem(key)));
     } catch (const Error& error) {
       logger().warn("leaving out the wanted problem '{}': {}", key, error.what());
     }
   }
-  if (wanted.suite.workloads.empty()) logger().info("no problem is wanted on {}", gpu.name);
-  return wanted;
 }
 
-std::vector<NamedSuite> suites_to_tune(const TuneArguments& arguments, const Shared& shared) {
+// Returns whether every workload could be tuned.
+bool tune_on_cards(const std::vector<Workload>& workloads, const TuneArguments& arguments,
+                   const Shared& shared) {
+  const std::vector<int> devices = parse_devices(arguments.devices);
+  const bool has_many_cards = devices.size() > 1;
+  Cards cards(devices);
+  Store store(shared.database, Store::Access::write);
+  std::vector<Batch> batches = cards.batches();
+  for (Batch& batch : batches) {
+    batch.workloads = workloads;
+    if (arguments.wanted) add_wanted(batch, store, parse_shard(arguments.shard));
+    tuner::require_template(batch.workloads, arguments.options.template_name);
+  }
+  const auto progress_of = [&](int device) {
+    return std::make_unique<ProgressOnStderr>(has_many_cards ? fmt::format("device {}: ", device)
+                                                             : "");
+  };
+  cards.tune(batches, {arguments.options, shared.database,
+                       arguments.no_shipped ? nullptr : &shipped_winners(), progress_of});
+
+  bool has_failed = false;
+  for (const Batch& batch : batches) {
+    for (const auto& [device, result] : batch.results) {
+      if (result.winner) store.remove_wanted(result.workload.problem, batch.gpu);
+      has_failed |= result.verdict == Verdict::failed;
+    }
+    print_batch(batch, has_many_cards, shared.json);
+  }
+  return !has_failed;
+}
+
+int run_tune(TuneArguments& arguments, const Shared& shared) {
   if (arguments.words.empty() && !arguments.wanted) {
     throw Error(ErrorKind::usage, "give a suite, an op and its key=value pairs, or --wanted");
   }
+  if (arguments.only_lists && arguments.wanted) {
+    throw Error(ErrorKind::usage, "--list takes a suite or an op, and not --wanted");
+  }
+  if (arguments.evaluations == 0) throw Error(ErrorKind::usage, "--evals must be at least 1");
+  arguments.options.most_trials = arguments.evaluations;
   std::vector<NamedSuite> suites;
   if (!arguments.words.empty()) suites = read_suites(arguments.words);
-  if (arguments.wanted) suites.push_back(read_wanted(shared, arguments.device));
-  return suites;
-}
+  const std::vector<Workload> workloads =
+      take_shard(workloads_of(suites), parse_shard(arguments.shard));
+  if (!arguments.wanted) tuner::require_template(workloads, arguments.options.template_name);
 
-int run_tune(const TuneArguments& arguments, const Shared& shared) {
-  const std::vector<NamedSuite> suites = suites_to_tune(arguments, shared);
-  const std::vector<Workload> workloads = take_shard(workloads_of(suites), arguments.shard);
-  tuner::Options options = arguments.options;
-  tuner::require_template(workloads, options.template_name);
-  if (arguments.evaluations == 0) throw Error(ErrorKind::usage, "--evals must be at least 1");
-  options.most_trials = arguments.evaluations;
-
-  Rig rig(arguments.device);
-  Store store(shared.database, Store::Access::write);
-  ProgressOnStderr progress;
-  const std::vector<Result> results =
-      tuner::tune(workloads, options, rig.trials(), store,
-                  arguments.no_shipped ? nullptr : &shipped_winners(), progress);
-  for (const Result& result : results) {
-    if (result.winner) store.remove_wanted(result.workload.problem, rig.trials().info().gpu);
+  if (arguments.only_lists) {
+    list_workloads(workloads, shared.json);
+  } else if (!tune_on_cards(workloads, arguments, shared)) {
+    return kFailed;
   }
-
-  if (shared.json) {
-    nlohmann::ordered_json rows = nlohmann::ordered_json::array();
-    for (const Result& result : results) rows.push_back(to_json(result));
-    print_json({{"gpu", rig.trials().info().gpu.name}, {"workloads", rows}});
-  } else {
-    print_table(results);
-  }
-  const bool has_refused = std::ranges::any_of(
-      suites, [](const NamedSuite& each) { return !each.suite.errors.empty(); });
-  const bool has_failed = std::ranges::count(results, Verdict::failed, &Result::verdict) != 0;
-  return has_refused || has_failed ? kFailed : kDone;
+  const auto has_errors = [](const NamedSuite& each) { return !each.suite.errors.empty(); };
+  return std::ranges::any_of(suites, has_errors) ? kFailed : kDone;
 }
 
 }  // namespace
@@ -216,7 +288,7 @@ void add_tune_command(CommandLine& command_line) {
   tuner::Options& options = arguments->options;
   command_line.add("tune", "Find and store the fastest config of each workload on this GPU")
       .optional_words("workloads", arguments->words, "SUITE... | OP key=value...")
-      .option("--device", "N", arguments->device, "The GPU to use, from 0")
+      .option("--device", "N|N,M|all", arguments->devices, "The GPUs to use, from 0")
       .option("--budget", "SECONDS", options.budget_seconds, "Keep the whole run to this time")
       .option("--template", "NAME", options.template_name, "Search this template alone")
       .option("--evals", "N", arguments->evaluations, "Time at most N configs a workload (200)")
@@ -225,6 +297,7 @@ void add_tune_command(CommandLine& command_line) {
       .flag("--no-shipped", arguments->no_shipped, "Take no hints from the shipped winners")
       .flag("--wanted", arguments->wanted, "Tune what programs have run here without a winner")
       .option("--shard", "I/N", arguments->shard, "Tune every Nth workload, for job I of N")
+      .flag("--list", arguments->only_lists, "Print the workloads, and tune nothing")
       .json_flag()
       .action([arguments](const Shared& shared) { return run_tune(*arguments, shared); });
 }

@@ -5,10 +5,12 @@
 #include <array>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace {
@@ -29,6 +31,13 @@ thread_local void (*runner)(const fake_driver::Launch&, void**) = nullptr;
 
 using Function = std::pair<const void*, std::string>;  // its module and its name
 const Function& function_of(CUfunction handle) { return *reinterpret_cast<Function*>(handle); }
+
+// Which of kCards each ordinal is, a digit each: "0,0,1".
+std::string_view installed_cards() {
+  const char* const chosen = std::getenv("FAKE_DRIVER_CARDS");
+  return chosen == nullptr ? "0,1" : chosen;
+}
+int card_count() { return static_cast<int>(installed_cards().size() + 1) / 2; }
 
 template <class Handle>
 Handle handle_of(const Card* card) {
@@ -79,9 +88,10 @@ CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
 CUresult cuDriverGetVersion(int* version) { return give(version, 13010); }
 CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "refused"); }
 
-CUresult cuDeviceGetCount(int* count) { return give(count, kCards.size()); }
+CUresult cuDeviceGetCount(int* count) { return give(count, card_count()); }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
-  return ordinal == 0 || ordinal == 1 ? give(device, ordinal) : CUDA_ERROR_INVALID_DEVICE;
+  if (ordinal < 0 || ordinal >= card_count()) return CUDA_ERROR_INVALID_DEVICE;
+  return give(device, installed_cards()[2 * ordinal] - '0');
 }
 CUresult cuDeviceGetName(char* name, int room, CUdevice device) {
   std::snprintf(name, room, "%s", kCards.at(device).name);
