@@ -64,6 +64,10 @@ def worker_refusal() -> str | None:
 def main() -> None:
     """The `tilewright` command."""
     arguments = sys.argv[1:]
+    if arguments[:1] == ["fleet"]:
+        import _tilewright_fleet_command
+
+        sys.exit(_tilewright_fleet_command.main(arguments[1:]))
     if arguments and arguments[0] in _COMMANDS_WITH_A_WORKER and (refusal := worker_refusal()):
         sys.exit(f"tilewright: {refusal}")
     # Python ignores SIGPIPE, and a program that it becomes would go on ignoring it.
