@@ -1,0 +1,201 @@
+#include "report/reading.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+namespace tilewright::report {
+namespace {
+
+bool is_separator(char letter) { return letter == ' ' || letter == ',' || letter == ':'; }
+
+// Given a string's opening quote, finds its closing one.
+std::size_t closing_quote(std::string_view json, std::size_t at) {
+  for (++at; at < json.size() && json[at] != '"'; ++at) {
+    if (json[at] == '\\') ++at;
+  }
+  return at;
+}
+
+std::size_t length_of_value(std::string_view json) {
+  std::size_t at = 0;
+  if (json.starts_with('"')) return closing_quote(json, at) + 1;
+  if (!json.starts_with('{') && !json.starts_with('[')) {
+    while (at < json.size() && json[at] != ',' && json[at] != '}') ++at;
+    return at;
+  }
+  for (int depth = 0; at < json.size(); ++at) {
+    const char letter = json[at];
+    if (letter == '"') at = closing_quote(json, at);
+    if (letter == '{' || letter == '[') ++depth;
+    if ((letter == '}' || letter == ']') && --depth == 0) break;
+  }
+  return at + 1;
+}
+
+// The next key or value, past any separators; empty at the end of the object.
+std::string_view take_value(std::string_view& rest) {
+  while (!rest.empty() && is_separator(rest.front())) rest.remove_prefix(1);
+  const std::string_view value = rest.substr(0, length_of_value(rest));
+  rest.remove_prefix(value.size());
+  return value;
+}
+
+// A value within JSON that the store has already checked. It builds no tree, which would take most
+// of a report's time. Asking for the wrong type gives nothing.
+class JsonView {
+ public:
+  explicit JsonView(std::string_view json) : json_(json) {}
+
+  [[nodiscard]] std::string_view raw() const { return json_; }
+  [[nodiscard]] bool is_object() const { return json_.starts_with('{'); }
+  [[nodiscard]] bool is_true() const { return json_ == "true"; }
+
+  [[nodiscard]] std::string text() const {
+    if (!json_.starts_with('"')) return "";
+    if (json_.find('\\') != json_.npos) return nlohmann::json::parse(json_).get<std::string>();
+    return std::string(json_.substr(1, json_.size() - 2));
+  }
+
+  // Empty unless it is finite.
+  [[nodiscard]] std::optional<double> number() const {
+    double value = 0;
+    const std::errc error = std::from_chars(json_.data(), json_.data() + json_.size(), value).ec;
+    return error == std::errc{} && std::isfinite(value) ? std::optional(value) : std::nullopt;
+  }
+
+  // Calls visit(key, value) for each member. A key keeps its escapes.
+  template <class Visit>
+  void each_member(Visit visit) const {
+    if (!is_object()) return;
+    std::string_view rest = json_.substr(1);
+    for (std::string_view key; (key = take_value(rest)).size() >= 2;) {
+      visit(key.substr(1, key.size() - 2), JsonView(take_value(rest)));
+    }
+  }
+
+ private:
+  std::string_view json_;
+};
+
+void read_latency(JsonView latency, Reading& reading) {
+  latency.each_member([&](std::string_view key, JsonView value) {
+    if (key == "p10") reading.p10_ms = value.number();
+    if (key == "p50") reading.p50_ms = value.number();
+    if (key == "p90") reading.p90_ms = value.number();
+    if (key == "reps") reading.sample_count = value.number().value_or(0);
+    if (key == "has_warnings" && value.is_true()) reading.is_disturbed = true;
+  });
+}
+
+// An op with several outputs has mae_q, mae_k, ...
+void read_errors(JsonView errors, Reading& reading) {
+  errors.each_member([&](std::string_view key, JsonView value) {
+    if (key.starts_with("rel_l1")) {
+      reading.relative_l1 = std::max(reading.relative_l1, value.number());
+    } else if (key.starts_with("mae")) {
+      reading.mean_absolute_error = std::max(reading.mean_absolute_error, value.number());
+    }
+  });
+}
+
+JsonView member(JsonView object, std::string_view name) {
+  JsonView found("null");
+  object.each_member([&](std::string_view key, JsonView value) {
+    if (key == name) found = value;
+  });
+  return found;
+}
+
+void read_peer_failure(JsonView error, Reading& reading) {
+  reading.status = error.raw() == "null" ? "wrong" : "error";
+  const std::string type = member(error, "type").text();
+  const std::string message = error.is_object() ? member(error, "msg").text() : error.text();
+  reading.message = type.empty() ? message : type + ": " + message;
+}
+
+void read_final(JsonView final, Reading& reading) {
+  reading.is_finalist = true;
+  const JsonView baseline = member(final, "fastest_baseline");
+  if (const std::optional<double> ms = member(baseline, "p50").number()) {
+    reading.fastest_baseline = {cut(member(baseline, "name").text()), *ms};
+  }
+}
+
+void add_condition(const std::string& name, std::string_view by_default, Reading& reading) {
+  if (name != by_default) reading.conditions += reading.conditions.empty() ? name : " " + name;
+}
+
+void read_tuning(JsonView tuning, Reading& reading) {
+  tuning.each_member([&](std::string_view key, JsonView value) {
+    if (key == "template" || key == "baseline") {
+      reading.source = key == "template" ? Source::config : Source::baseline;
+      reading.name = value.text();
+    }
+    if (key == "template_hash") reading.template_hash = cut(value.text());
+    if (key == "config") reading.parameters = value.raw();
+    if (key == "status") reading.status = value.text();
+    if (key == "message") reading.message = value.text();
+    if (key == "layout") add_condition(value.text(), name_of(Conditions().layout), reading);
+    if (key == "load") add_condition(value.text(), name_of(Conditions().load), reading);
+    if (key == "warnings" && value.raw() != "[]") reading.is_disturbed = true;
+    if (key == "final") read_final(value, reading);
+  });
+}
+
+}  // namespace
+
+Config Reading::config() const {
+  if (source != Source::config) return {};
+  Config config{name, {}};
+  JsonView(parameters).each_member([&](std::string_view key, JsonView value) {
+    const std::string_view digits = value.raw();
+    std::from_chars(digits.data(), digits.data() + digits.size(),
+                    config.parameters[std::string(key)]);
+  });
+  return config;
+}
+
+std::string Reading::label() const {
+  return source == Source::config ? cut(config().key(), kMaxExcerptBytes) : name;
+}
+
+Reading reading_of(std::string_view row) {
+  Reading reading;
+  bool is_correct = false;
+  JsonView error("null");
+  JsonView tuning("null");
+  JsonView(row).each_member([&](std::string_view key, JsonView value) {
+    if (key == "ts") reading.timestamp = value.text();
+    if (key == "impl") reading.name = value.text();
+    if (key == "tags" && member(value, "timing").text() == "device") {
+      reading.timing = Timing::device;
+    }
+    if (key == "wl") reading.workload_name = cut(member(value, "name").text());
+    if (key == "lat_ms") read_latency(value, reading);
+    if (key == "ok") is_correct = value.is_true();
+    if (key == "corr") read_errors(value, reading);
+    if (key == "err") error = value;
+    if (key == "tuning") tuning = value;
+  });
+  if (tuning.is_object()) {
+    reading.message = member(error, "msg").text();
+    read_tuning(tuning, reading);
+  } else if (is_correct) {
+    reading.status = "ok";
+  } else {
+    read_peer_failure(error, reading);
+  }
+  reading.name = cut(std::move(reading.name));
+  reading.message = cut(std::move(reading.message), kMaxExcerptBytes);
+  return reading;
+}
+
+std::string cut(std::string text, std::size_t bytes) {
+  if (text.size() <= bytes) return text;
+  while (bytes > 0 && (text[bytes] & 0xC0) == 0x80) --bytes;  // inside a UTF-8 character
+  return text.substr(0, bytes) + "…";
+}
+
+}  // namespace tilewright::report

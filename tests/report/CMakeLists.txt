@@ -1,0 +1,1 @@
+tilewright_tests(report tilewright_report)

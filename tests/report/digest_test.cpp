@@ -1,0 +1,137 @@
+#include "report/digest.h"
+
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+
+#include "report/reading.h"
+#include "report/report.h"
+#include "support/problems.h"
+#include "support/records.h"
+#include "support/scratch_folder.h"
+
+namespace tilewright::report {
+namespace {
+
+using fixture::record;
+using fixture::rotary;
+using nlohmann::json;
+
+class Digest : public testing::Test {
+ protected:
+  json read(const Limits& limits = {}) const {
+    return json::parse(digest(store, {}, ShippedWinners(shipped), limits));
+  }
+
+  void ship(const Record& winner) {
+    shipped_row = format_row(fixture::as_winner(winner));
+    shipped = {{"shipped.jsonl", shipped_row}};
+  }
+
+  ScratchFolder folder;
+  Store store{folder.path("tuning.db"), Store::Access::write};
+  std::string shipped_row;
+  std::vector<EmbeddedFile> shipped;
+};
+
+Record at_second(Record made, int second) {
+  made.timestamp = utc_timestamp(1'700'000'000 + second);
+  return made;
+}
+
+// Its light reader must agree with the store's own on any text.
+TEST(Reading, HasWhatTheRecordHad) {
+  const std::vector<std::string> pieces{"\"", "\\", "{", "}", "[", "]", ",", ": ", "\n", "é", "a"};
+  fixture::Dice dice(1);
+  const auto text = [&] {
+    std::string made = "x";
+    for (int left = dice.between(0, 12); left > 0; --left) made += dice.among(pieces);
+    return made;
+  };
+  Record made = record(rotary(128));
+  for (int round = 0; round < 300; ++round) {
+    made.workload.name = text();
+    made.gpu.name = text();
+    made.status = dice.among<Status>({Status::ok, Status::wrong, Status::crashed});
+    made.message = made.status == Status::ok ? "" : text();
+    made.samples_ms = {dice.between(1, 1000) / 7e3};
+    made.accuracy->errors = {{"rel_l1", dice.between(1, 1000) / 3e5}};
+
+    const Reading reading = reading_of(format_row(made));
+    EXPECT_EQ(reading.workload_name, made.workload.name);
+    EXPECT_EQ(reading.status, name_of(made.status));
+    EXPECT_EQ(reading.message, made.message);
+    EXPECT_EQ(reading.config(), made.config);
+    if (made.status != Status::ok) continue;
+    EXPECT_EQ(reading.p50_ms, made.median_ms());
+    EXPECT_EQ(reading.relative_l1, made.accuracy->errors.front().second);
+  }
+}
+
+TEST(Reading, CutsBetweenCharacters) {
+  EXPECT_EQ(cut("aéé", 4), "aé…");
+  EXPECT_EQ(cut("aéé", 5), "aéé");
+}
+
+TEST_F(Digest, AConfigCountsOnceAndAWinnerKeepsTheTimeThatItWonWith) {
+  store.add_final({at_second(record(rotary(128), 1), 1)}, 0);
+  store.add({at_second(record(rotary(128), 3), 2), at_second(record(rotary(128), 5, 1), 0),
+             at_second(record(rotary(128), 7, 1), 2)});
+  const json page = read();
+  EXPECT_EQ(page["records"], 4);
+  EXPECT_EQ(page["sheets"]["0"]["tried"], 2);
+  EXPECT_EQ(page["sheets"]["0"]["lead"]["us"], 1000);
+  EXPECT_THAT(page["configs"]["0"]["groups"][0]["rows"][1], testing::Contains(7000));
+}
+
+TEST_F(Digest, AShippedWinnerYieldsToTheStoresTimeAndThenToItsWinner) {
+  ship(record(rotary(128), 1));
+  EXPECT_EQ(read()["sheets"]["0"]["origin"], "shipped");
+  store.add(record(rotary(128), 2));
+  EXPECT_EQ(read()["sheets"]["0"]["lead"]["us"], 2000);
+  store.add_final({record(rotary(128), 3, 1)}, 0);
+  EXPECT_EQ(read()["sheets"]["0"]["lead"]["us"], 3000);
+  EXPECT_EQ(read()["shipped"], 0);
+}
+
+TEST_F(Digest, PastItsLimitsItKeepsTheNewestAndCountsTheRest) {
+  constexpr int kProblems = 60;
+  std::vector<Record> records;
+  for (int age = 0; age < kProblems; ++age) {
+    // Their keys are in another order than their ages.
+    const Problem problem = rotary(1 + age * 37 % kProblems);
+    for (int config = 0; config < 2; ++config) {
+      records.push_back(at_second(record(problem, 1, config), age));
+    }
+  }
+  store.add(records);
+  const json page = read({.summary_bytes = 10'000, .total_bytes = 12'000});
+  const int sheets = static_cast<int>(page["sheets"].size());
+  ASSERT_THAT(page["configs"].size(), testing::AllOf(testing::Gt(0), testing::Lt(sheets)));
+  EXPECT_LE(page["sheets"].dump().size() + page["configs"].dump().size(), 12'000);
+  EXPECT_EQ(page["left_out"]["sheets"], kProblems - sheets);
+  EXPECT_EQ(page["left_out"]["configs"], 2 * (kProblems - page["configs"].size()));
+  for (const json& sheet : page["sheets"]) {
+    EXPECT_GE(sheet["ts"], utc_timestamp(1'700'000'000 + kProblems - sheets));
+  }
+  for (const auto& [id, configs] : page["configs"].items())
+    EXPECT_TRUE(page["sheets"].contains(id));
+}
+
+// Each '<' takes six bytes in the page, so these would make 12 MB.
+TEST_F(Digest, ThePageStaysUnderFiveMegabytesWhateverTheTexts) {
+  Record failure = record(rotary(128));
+  failure.status = Status::crashed;
+  failure.message = std::string(2000, '<');
+  failure.workload.name = std::string(200, '<');
+  std::vector<Record> records(1500, failure);
+  for (int number = 0; Record & each : records) {
+    each.gpu.name = std::to_string(number++) + std::string(190, '<');
+  }
+  store.add(records);
+  EXPECT_LT(render(store, {}, std::string(1'000'000, '<')).size(), 5'000'000);
+  EXPECT_EQ(read()["failures"]["count"], records.size());
+}
+
+}  // namespace
+}  // namespace tilewright::report
