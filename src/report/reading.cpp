@@ -127,6 +127,16 @@ void add_condition(const std::string& name, std::string_view by_default, Reading
   if (name != by_default) reading.conditions += reading.conditions.empty() ? name : " " + name;
 }
 
+// A compiler quotes the kernel's source on indented lines, and the page may be served or mailed.
+std::string without_source(std::string_view log) {
+  std::string kept;
+  for (std::size_t length = 0; !log.empty(); log.remove_prefix(length)) {
+    length = std::min(log.find('\n'), log.size() - 1) + 1;
+    if (!log.starts_with(' ') && !log.starts_with('\t')) kept += log.substr(0, length);
+  }
+  return kept;
+}
+
 void read_tuning(JsonView tuning, Reading& reading) {
   tuning.each_member([&](std::string_view key, JsonView value) {
     if (key == "template" || key == "baseline") {
@@ -182,6 +192,9 @@ Reading reading_of(std::string_view row) {
   if (tuning.is_object()) {
     reading.message = member(error, "msg").text();
     read_tuning(tuning, reading);
+    if (reading.status == name_of(Status::compile_failed)) {
+      reading.message = without_source(reading.message);
+    }
   } else if (is_correct) {
     reading.status = "ok";
   } else {

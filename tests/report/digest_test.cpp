@@ -68,6 +68,13 @@ TEST(Reading, HasWhatTheRecordHad) {
   }
 }
 
+TEST(Reading, LeavesOutTheSourceThatACompilerQuotes) {
+  Record made = record(rotary(128));
+  made.status = Status::compile_failed;
+  made.message = "a.cu(3): error: no y\n  int x = y;\n\t^\n\n1 error";
+  EXPECT_EQ(reading_of(format_row(made)).message, "a.cu(3): error: no y\n\n1 error");
+}
+
 TEST(Reading, CutsBetweenCharacters) {
   EXPECT_EQ(cut("aéé", 4), "aé…");
   EXPECT_EQ(cut("aéé", 5), "aéé");
