@@ -3,6 +3,7 @@
 import argparse
 import json
 import random
+import resource
 import statistics
 import subprocess
 import tempfile
@@ -32,6 +33,11 @@ def write_rows(file: TextIO, model: dict[str, Any], records: int, configs: int) 
         print(json.dumps(model), file=file)
 
 
+def cpu_seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def measure(program: str, records: int, configs: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         rows, store, page = (Path(folder, name) for name in ("rows", "tuning.db", "report.html"))
@@ -41,14 +47,17 @@ def measure(program: str, records: int, configs: int) -> None:
             write_rows(file, json.loads(shipped.splitlines()[0]), records, configs)
         subprocess.run([*command, "import", rows], check=True, stdout=subprocess.DEVNULL)
         seconds = []
+        cpu_before = cpu_seconds_of_children()
         for _ in range(RUNS):
             start = time.perf_counter()
             subprocess.run([*command, "report", "-o", page], check=True, stderr=subprocess.DEVNULL)
             seconds.append(time.perf_counter() - start)
+        cpu = (cpu_seconds_of_children() - cpu_before) / RUNS
         text = page.read_text()
         data, _ = json.JSONDecoder().raw_decode(text, text.index('{"made"'))
         print(
-            f"{records:,} records, {configs:,} a problem: {statistics.median(seconds):.2f} s, "
+            f"{records:,} records, {configs:,} a problem: {statistics.median(seconds):.2f} s "
+            f"({cpu:.2f} s of CPU), "
             f"{page.stat().st_size / 1e6:.2f} MB, left out {data['left_out']}"
         )
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <tuple>
 #include <utility>
@@ -94,6 +95,7 @@ class Digester {
       open_subject(winner.workload.problem.key(), winner.gpu);
       close_subject();
     }
+    for (const auto& [age, held] : waiting_) shelve(age, held.first, held.second);
     configs_.shrink_to(limits_.total_bytes - summaries_.bytes());
     const std::string left_out =
         fmt::format(R"({{"sheets":{},"configs":{},"rivals":{}}})", summaries_.items_left_out(),
@@ -121,7 +123,7 @@ class Digester {
       subject_->is_shipped = true;
       add_shipped(reading_of(format_row(*shipped.mapped())));
     }
-    for (auto& [way, sheet] : sheets_) shelve(sheet);
+    for (auto& [way, sheet] : sheets_) close_sheet(std::move(sheet));
     sheets_.clear();
     subject_.reset();
   }
@@ -136,21 +138,37 @@ class Digester {
     }
   }
 
-  void shelve(Sheet& sheet) {
+  // Writing a sheet costs more than reading a few rows. So small ones wait until the end, when it
+  // is known which are new enough to be on the page.
+  void close_sheet(Sheet sheet) {
+    constexpr std::int64_t kSmall = 4;
+    constexpr std::size_t kLeastSummaryBytes = 200;
     sheet.configs.trim();
     sheet.rivals.trim();
     configs_.pass_over(sheet.configs.left_out());
     rivals_left_out_ += sheet.rivals.left_out();
 
     const Shelf::Age age{sheet.newest, next_id_++};
+    if (sheet.configs.count() + sheet.rivals.count() > kSmall) {
+      shelve(age, *subject_, sheet);
+      return;
+    }
+    waiting_.emplace(age, std::pair(*subject_, std::move(sheet)));
+    if (waiting_.size() <= limits_.summary_bytes / kLeastSummaryBytes) return;
+    const auto oldest = waiting_.extract(std::prev(waiting_.end()));
+    summaries_.pass_over(1);
+    configs_.pass_over(oldest.mapped().second.configs.count());
+  }
+
+  void shelve(const Shelf::Age& age, const Subject& subject, const Sheet& sheet) {
     if (summaries_.wants(age)) {
-      summaries_.add(age, {summary_json(*subject_, sheet), 1});
+      summaries_.add(age, {summary_json(subject, sheet), 1});
     } else {
       summaries_.pass_over(1);
     }
     const std::int64_t count = sheet.configs.count();
     if (count != 0 && summaries_.wants(age) && configs_.wants(age)) {
-      configs_.add(age, {configs_json(*subject_, sheet), count});
+      configs_.add(age, {configs_json(subject, sheet), count});
     } else {
       configs_.pass_over(count);
     }
@@ -163,6 +181,7 @@ class Digester {
   std::optional<Subject> subject_;
   std::map<std::tuple<Timing, std::string, bool>, Sheet> sheets_;  // and conditions, and is_peer
 
+  std::map<Shelf::Age, std::pair<Subject, Sheet>, std::greater<>> waiting_;
   Shelf summaries_;
   Shelf configs_;
   Failures failures_;

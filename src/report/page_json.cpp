@@ -1,5 +1,7 @@
 #include "report/page_json.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -138,6 +140,21 @@ int marks_of(const Known& known, const Entrant& entrant) {
          (known.is_stale(reading) ? stale : 0) | (reading.is_disturbed ? disturbed : 0);
 }
 
+// The end of a config's row.
+std::string outcome_json(const Known& known, const Entrant& entrant, bool is_relative) {
+  const Reading& reading = entrant.reading;
+  if (!reading.is_timed()) return fmt::format("{},{}", text_json(reading.status), entrant.failure);
+  const auto spelled = [](const Json& number) {
+    const bool is_finite = number.is_number() && std::isfinite(number.get<double>());
+    return is_finite ? fmt::to_string(number.get<double>()) : "null";
+  };
+  const double median = *reading.p50_ms;
+  const auto error = is_relative ? reading.relative_l1 : reading.mean_absolute_error;
+  return fmt::format("{},{},{},{},{}", marks_of(known, entrant), spelled(microseconds(median)),
+                     offset_of(reading.p10_ms, median), offset_of(reading.p90_ms, median),
+                     spelled(rounded(error, 2)));
+}
+
 }  // namespace
 
 std::string summary_json(const Subject& subject, const Sheet& sheet) {
@@ -172,37 +189,28 @@ std::string configs_json(const Subject& subject, const Sheet& sheet) {
   const bool is_relative = std::ranges::any_of(
       ranked, [](const Entrant* each) { return each->reading.relative_l1.has_value(); });
 
-  // By template, precision class and the parameters' names.
-  std::map<std::vector<std::string>, Json> rows_of_group;
+  // By template, precision class and the parameters' names. The rows are most of a page, so they
+  // are written as text, with no tree in between.
+  std::map<std::vector<std::string>, std::string> rows_of_group;
   for (const Entrant* entrant : ranked) {
-    const Reading& reading = entrant->reading;
-    const Config config = reading.config();
+    const Config config = entrant->reading.config();
     std::vector<std::string> group{config.template_name, known.precision(config)};
-    Json row = Json::array();
-    for (const auto& [name, value] : config.parameters) {
-      group.push_back(name);
-      row.push_back(value);
-    }
-    if (reading.is_timed()) {
-      const double median = *reading.p50_ms;
-      const auto error = is_relative ? reading.relative_l1 : reading.mean_absolute_error;
-      row.insert(row.end(), {marks_of(known, *entrant), microseconds(median),
-                             offset_of(reading.p10_ms, median), offset_of(reading.p90_ms, median),
-                             rounded(error, 2)});
-    } else {
-      row.insert(row.end(), {reading.status, entrant->failure});
-    }
-    rows_of_group[std::move(group)].push_back(std::move(row));
+    group.reserve(group.size() + config.parameters.size());
+    for (const auto& [name, value] : config.parameters) group.push_back(name);
+    std::string& rows = rows_of_group[std::move(group)];
+    rows += rows.empty() ? "[" : ",[";
+    for (const auto& [name, value] : config.parameters) (rows += std::to_string(value)) += ',';
+    (rows += outcome_json(known, *entrant, is_relative)) += ']';
   }
 
-  Json groups = Json::array();
-  for (auto& [group, rows] : rows_of_group) {
-    groups.push_back({{"template", group[0]},
-                      {"precision", group[1]},
-                      {"parameters", std::vector(group.begin() + 2, group.end())},
-                      {"rows", std::move(rows)}});
+  std::vector<std::string> groups;
+  for (const auto& [group, rows] : rows_of_group) {
+    groups.push_back(fmt::format(R"({{"template":{},"precision":{},"parameters":{},"rows":[{}]}})",
+                                 text_json(group[0]), text_json(group[1]),
+                                 embeddable(std::vector(group.begin() + 2, group.end())), rows));
   }
-  return embeddable({{"metric", is_relative ? "rel_l1" : "mae"}, {"groups", std::move(groups)}});
+  return fmt::format(R"({{"metric":"{}","groups":[{}]}})", is_relative ? "rel_l1" : "mae",
+                     fmt::join(groups, ","));
 }
 
 std::string failure_json(const Reading& failure, const std::string& gpu) {

@@ -18,20 +18,48 @@ std::size_t closing_quote(std::string_view json, std::size_t at) {
   return at;
 }
 
+constexpr std::size_t kBlockBytes = 16;
+
+// False if the block has a bracket or a backslash. It is written so that it compiles to vector
+// code.
+bool skip_plain_block(const char* block, bool& is_in_text) {
+  unsigned char marks = 0;
+  unsigned char quotes = 0;
+  for (std::size_t i = 0; i < kBlockBytes; ++i) {
+    const auto letter = static_cast<unsigned char>(block[i]);
+    marks += static_cast<unsigned char>((letter | 0x20) - '{') < 3 ? 1 : 0;  // [ \ ] { | }
+    quotes += letter == '"' ? 1 : 0;
+  }
+  if (marks == 0 && quotes % 2 != 0) is_in_text = !is_in_text;
+  return marks == 0;
+}
+
+// Most of a row's bytes pass through here.
+std::size_t length_of_container(std::string_view json) {
+  int depth = 1;
+  bool is_in_text = false;
+  for (std::size_t at = 1; at < json.size();) {
+    while (at + kBlockBytes <= json.size() && skip_plain_block(&json[at], is_in_text)) {
+      at += kBlockBytes;
+    }
+    for (const std::size_t end = std::min(at + kBlockBytes, json.size()); at < end; ++at) {
+      const char letter = json[at];
+      if (letter == '\\') ++at;
+      if (letter == '"') is_in_text = !is_in_text;
+      if (is_in_text) continue;
+      if (letter == '{' || letter == '[') ++depth;
+      if ((letter == '}' || letter == ']') && --depth == 0) return at + 1;
+    }
+  }
+  return json.size();
+}
+
 std::size_t length_of_value(std::string_view json) {
+  if (json.starts_with('"')) return closing_quote(json, 0) + 1;
+  if (json.starts_with('{') || json.starts_with('[')) return length_of_container(json);
   std::size_t at = 0;
-  if (json.starts_with('"')) return closing_quote(json, at) + 1;
-  if (!json.starts_with('{') && !json.starts_with('[')) {
-    while (at < json.size() && json[at] != ',' && json[at] != '}') ++at;
-    return at;
-  }
-  for (int depth = 0; at < json.size(); ++at) {
-    const char letter = json[at];
-    if (letter == '"') at = closing_quote(json, at);
-    if (letter == '{' || letter == '[') ++depth;
-    if ((letter == '}' || letter == ']') && --depth == 0) break;
-  }
-  return at + 1;
+  while (at < json.size() && json[at] != ',' && json[at] != '}') ++at;
+  return at;
 }
 
 // The next key or value, past any separators; empty at the end of the object.
