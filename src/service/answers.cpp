@@ -25,7 +25,7 @@ Record slim(Record record) {
 }  // namespace
 
 Answers::Answers(const Settings& settings, std::vector<Gpu> local, Toolchain toolchain)
-    : store_(settings.database, Store::Access::write, settings.patience),
+    : store_(settings.database, Store::Access::read, settings.patience),
       feed_(settings.database, settings.patience),
       winners_(std::make_shared<Winners>(std::move(local), std::move(toolchain))) {
   refresh();

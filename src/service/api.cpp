@@ -12,8 +12,7 @@ namespace service {
 
 Api::Api(State& state)
     : state_(&state),
-      feed_(state.settings.database, state.settings.patience),
-      identity_(feed_.identity()) {}
+      identity_(Feed(state.settings.database, state.settings.patience).identity()) {}
 
 void Api::give_up_if_stopping() const {
   if (state_->is_stopping) throw Refusal(503, "the service is stopping");

@@ -7,7 +7,6 @@
 #include "service/connection.h"
 #include "service/http.h"
 #include "service/metrics.h"
-#include "store/feed.h"
 
 namespace tilewright::service {
 
@@ -21,6 +20,7 @@ class Api {
   Metrics& metrics() { return metrics_; }
 
   // api_lookups.cpp
+  [[nodiscard]] bool recalls(std::string_view target) const;
   Response best(const Request& request, const std::string& name);
   Response pinned_best(const Request& request, const std::string& name);
   Response unpin(const Request& request, const std::string& name);
@@ -49,13 +49,12 @@ class Api {
 
   State* state_;
   Metrics metrics_;
-  Feed feed_;  // under `bulk_mutex_`
   std::string identity_;
 
-  // An import and a rendering each take tens of megabytes, so they take turns.
-  std::mutex bulk_mutex_;
+  std::mutex import_mutex_;  // the store's own lock would give up on a long import
+  std::mutex page_mutex_;
   std::string page_;
-  std::int64_t page_revision_ = -1;
+  std::string page_revision_;
 };
 
 }  // namespace tilewright::service

@@ -11,20 +11,18 @@ namespace {
 constexpr std::size_t kMaxPinNameBytes = 128;
 
 struct Question {
+  GpuName gpu;
   Problem problem;
-  Gpu gpu;
 };
 
-Question read_question(const Request& request, const Winners& winners) {
+Question read_question(const Request& request) {
   QueryString query(request);
-  const GpuName named = query.take_gpu();
-  Problem problem = query.take_problem();
-  Gpu gpu = winners.resolve(named, &problem);
-  return {std::move(problem), std::move(gpu)};
+  return {query.take_gpu(), query.take_problem()};
 }
 
 Answers::Reply work_out(const Question& question, const Winners& winners, Wishes& wishes) {
-  const auto& [problem, gpu] = question;
+  const Problem& problem = question.problem;
+  const Gpu gpu = winners.resolve(question.gpu, &problem);
   const Answer answer = winners.query(problem, gpu);
   // Nobody could tune for a name that is only a guess.
   if (needs_tuning(answer) && is_among(gpu, winners.known_gpus())) wishes.note(problem, gpu);
@@ -44,6 +42,10 @@ void check_pin_name(const std::string& name) {
 
 }  // namespace
 
+bool Api::recalls(std::string_view target) const {
+  return state_->answers.recall(std::string(target)) != nullptr;
+}
+
 Response Api::best(const Request& request, const std::string& /*name*/) {
   Answers& answers = state_->answers;
   std::shared_ptr<const Answers::Reply> reply = answers.recall(request.target());
@@ -51,7 +53,7 @@ Response Api::best(const Request& request, const std::string& /*name*/) {
     answers.count_miss();
     const std::shared_ptr<const Winners> winners = answers.winners();
     reply = std::make_shared<const Answers::Reply>(
-        work_out(read_question(request, *winners), *winners, state_->wishes));
+        work_out(read_question(request), *winners, state_->wishes));
     answers.remember(request.target(), reply, *winners);
   }
   metrics_.count_answer(reply->origin);
@@ -60,17 +62,17 @@ Response Api::best(const Request& request, const std::string& /*name*/) {
 
 Response Api::pinned_best(const Request& request, const std::string& name) {
   check_pin_name(name);
-  state_->answers.count_miss();
-  const std::shared_ptr<const Winners> winners = state_->answers.winners();
-  const Question question = read_question(request, *winners);
+  const Question question = read_question(request);
+  const auto offer = [&] {
+    state_->answers.count_miss();
+    return work_out(question, *state_->answers.winners(), state_->wishes).json;
+  };
   // By the GPU as it was named: what a name stands for can change as records arrive.
-  const GpuName named = QueryString(request).take_gpu();
-  const std::string key =
-      fmt::format("{} / {} / {}", question.problem.key(), lower_case(named.name), named.sm_count);
+  const std::string key = fmt::format("{} / {} / {}", question.problem.key(),
+                                      lower_case(question.gpu.name), question.gpu.sm_count);
   const auto today = std::chrono::floor<std::chrono::days>(std::chrono::system_clock::now());
   std::optional<std::string> pinned =
-      Ledger(state_->settings.database, state_->settings.patience)
-          .pin(name, key, work_out(question, *winners, state_->wishes).json, today);
+      Ledger(state_->settings.database, state_->settings.patience).pin(name, key, offer, today);
   if (!pinned) {
     throw Refusal(429, "{} answers are pinned, which is the limit; DELETE /v1/pins/NAME frees some",
                   Ledger::kMaxPinnedAnswers);

@@ -43,7 +43,7 @@ Response Api::add_records(const Request& request, const std::string& /*name*/) {
     });
   });
 
-  const std::scoped_lock lock(bulk_mutex_);
+  const std::scoped_lock lock(import_mutex_);
   RowReader rows(body, "body");
   const Store::Imported imported =
       Store(settings.database, Store::Access::write, settings.patience).import_rows([&] {
@@ -81,9 +81,11 @@ Response Api::list_records(const Request& request, const std::string& /*name*/) 
 }
 
 Response Api::page(const Request& /*request*/, const std::string& /*name*/) {
-  const std::scoped_lock lock(bulk_mutex_);
-  if (const std::int64_t revision = feed_.revision(); revision != page_revision_) {
-    const Store store(state_->settings.database, Store::Access::read, state_->settings.patience);
+  const Settings& settings = state_->settings;
+  const std::scoped_lock lock(page_mutex_);
+  const std::string revision = Feed(settings.database, settings.patience).records_revision();
+  if (revision != page_revision_) {
+    const Store store(settings.database, Store::Access::read, settings.patience);
     page_ = report::render(store);
     page_revision_ = revision;
     malloc_trim(0);

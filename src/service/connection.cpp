@@ -76,6 +76,13 @@ void Connection::begin_request() {
 
 ssize_t Connection::read(std::span<char> into) {
   if (allowance_ == 0) return -1;
+  if (into.size() == 1 && has_input()) {  // httplib reads every line this way
+    --allowance_;
+    ++moved_bytes_;
+    into[0] = input_[consumed_++];
+    last_read_ = last_read_ << 8 | static_cast<unsigned char>(into[0]);
+    return 1;
+  }
   while (!has_input()) {
     // The end of the input is a failure too: no body may end that way.
     if (!wait_until_ready(POLLIN) || !receive()) return -1;

@@ -62,6 +62,7 @@ Response error_response(int status, std::string_view reason);
 // Each has threads of its own, so that no kind of request waits for a slower kind.
 enum class Lane : std::uint8_t {
   memory,  // never waits for the store or the client
+  search,  // nor does this, but it may compute for milliseconds
   store,
   bulk,
 };
@@ -69,7 +70,8 @@ enum class Lane : std::uint8_t {
 class Handler {
  public:
   virtual ~Handler() = default;
-  [[nodiscard]] virtual Lane lane_of(std::string_view method, std::string_view path) const = 0;
+  // `target` is a path, with or without its query.
+  [[nodiscard]] virtual Lane lane_of(std::string_view method, std::string_view target) const = 0;
   // Never throws.
   virtual Response respond(const Request& request) = 0;
 };

@@ -172,7 +172,8 @@ class Engine final : private httplib::Server {
     });
     set_pre_routing_handler([&handler](const Request& request, Response& response) {
       current->is_read_to_its_end = !has_body(request);
-      if (request.method == "POST" && handler.lane_of("POST", request.path) != Lane::memory) {
+      const bool is_post = request.method == "POST" && request.path.find('?') == std::string::npos;
+      if (is_post && handler.lane_of("POST", request.path) != Lane::memory) {
         return HandlerResponse::Unhandled;
       }
       fill(response, handler.respond(LibraryRequest(request, nullptr)));

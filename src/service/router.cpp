@@ -17,7 +17,7 @@ struct Route {
   Audience audience = Audience::programs;
 };
 
-constexpr std::array kRoutes{Route{"GET", "/v1/best", Lane::memory, &Api::best},
+constexpr std::array kRoutes{Route{"GET", "/v1/best", Lane::search, &Api::best},
                              Route{"GET", "/v1/pins/{name}/best", Lane::store, &Api::pinned_best},
                              Route{"DELETE", "/v1/pins/{name}", Lane::store, &Api::unpin},
                              Route{"GET", "/v1/jobs", Lane::store, &Api::list_jobs},
@@ -96,9 +96,10 @@ Response refusal(int status, std::string_view reason, Audience audience) {
 
 }  // namespace
 
-Lane Router::lane_of(std::string_view method, std::string_view path) const {
-  const Route* route = find_route(method, path);
-  return route == nullptr ? Lane::memory : route->lane;
+Lane Router::lane_of(std::string_view method, std::string_view target) const {
+  const Route* route = find_route(method, target.substr(0, target.find('?')));
+  if (route == nullptr) return Lane::memory;
+  return route->lane == Lane::search && api_->recalls(target) ? Lane::memory : route->lane;
 }
 
 Response Router::respond(const Request& request) {

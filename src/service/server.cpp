@@ -5,16 +5,21 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <array>
 
 #include "core/log.h"
 
 namespace tilewright::service {
 namespace {
 
-constexpr int kEventThreads = 4;
-constexpr int kStoreThreads = 8;
-constexpr int kBulkThreads = 4;
-constexpr int kBulkNiceness = 10;
+struct Crew {
+  Lane lane;
+  int threads;
+  int niceness;  // so that what is answered from memory gets the cores first
+};
+constexpr std::array kCrews{Crew{Lane::search, 2, 5}, Crew{Lane::store, 8, 0},
+                            Crew{Lane::bulk, 4, 10}};
+constexpr int kEventThreads = 2;
 constexpr rlim_t kOtherFiles = 128;  // the store, spooled bodies, jobs
 
 std::size_t make_room_for_connections() {
@@ -39,11 +44,12 @@ void refuse(Connection& connection, int status, std::string_view reason) {
 Lane lane_of(const Handler& handler, std::string_view head) {
   const std::size_t space = head.find(' ');
   const std::string_view rest = head.substr(space + 1);
-  const std::string_view path = rest.substr(0, rest.find_first_of("? "));
+  const std::string_view target = rest.substr(0, rest.find(' '));
+  const std::string_view path = target.substr(0, target.find('?'));
   // Only httplib can tell where an odd spelling leads.
   if (!path.starts_with('/') || head.find_first_of("%#\t") <= space + path.size())
     return Lane::bulk;
-  return handler.lane_of(head.substr(0, space), path);
+  return handler.lane_of(head.substr(0, space), target);
 }
 
 }  // namespace
@@ -59,9 +65,14 @@ Server::Server(const Address& address, Handler& handler, std::chrono::millisecon
   watch(EPOLL_CTL_ADD, listener_.number(), EPOLLIN | EPOLLET, &listener_);
   watch(EPOLL_CTL_ADD, alarm_.number(), EPOLLIN, &alarm_);
   for (int i = 0; i < kEventThreads; ++i) threads_.emplace_back([this] { run_events(); });
-  for (int i = 0; i < kStoreThreads + kBulkThreads; ++i) {
-    const Lane lane = i < kStoreThreads ? Lane::store : Lane::bulk;
-    threads_.emplace_back([this, lane](const std::stop_token& stop) { run_lane(lane, stop); });
+  for (const Crew& crew : kCrews) {
+    for (int i = 0; i < crew.threads; ++i) {
+      threads_.emplace_back([this, &crew](const std::stop_token& stop) {
+        // On Linux this is the thread's own, and passes to those that it starts.
+        std::ignore = nice(crew.niceness);
+        run_lane(crew.lane, stop);
+      });
+    }
   }
 }
 
@@ -97,8 +108,6 @@ void Server::run_events() {
 }
 
 void Server::run_lane(Lane lane, const std::stop_token& stop) {
-  // On Linux this is the thread's own, and passes to those that it starts.
-  if (lane == Lane::bulk) std::ignore = nice(kBulkNiceness);
   std::unique_lock lock(mutex_);
   Queue& queue = queues_[lane];
   while (queue.filled.wait(lock, stop, [&] { return !queue.waiting.empty(); }) &&
@@ -107,7 +116,7 @@ void Server::run_lane(Lane lane, const std::stop_token& stop) {
     queue.waiting.pop_front();
     lock.unlock();
     answer(connection);
-    connection.flush();
+    if (lane != Lane::search) connection.flush();
     advance(connection, false);
     lock.lock();
   }

@@ -83,8 +83,9 @@ void serve(const Settings& settings, const std::function<void(const std::string&
   mallopt(M_ARENA_MAX, kMallocArenas);
   mallopt(M_MMAP_THRESHOLD, kMappedBytes);
 
-  State state(settings);
+  std::ignore = Store(settings.database, Store::Access::write);  // creates it, or migrates it
   const std::unique_ptr<BulkLock> claim = claim_store(settings.database);
+  State state(settings);
   Api api(state);
   Router router(api, settings.token);
   tuner::catch_interrupts();

@@ -14,6 +14,13 @@ std::string Feed::identity() const {
 
 std::int64_t Feed::revision() const { return database_.integer("PRAGMA data_version"); }
 
+std::string Feed::records_revision() const {
+  Statement found(database_, R"(
+    SELECT (SELECT published FROM imports) || ' ' || (SELECT count(*) FROM records) || ' ' || id
+    FROM records ORDER BY position DESC LIMIT 1)");
+  return found.next() ? found.text(0) : "empty";
+}
+
 void Feed::new_winners(const std::function<void(const std::string& row)>& visit) {
   struct Winner {
     std::int64_t subject;

@@ -24,6 +24,9 @@ class Feed {
   // Differs from its last value once anyone else has written to the file.
   [[nodiscard]] std::int64_t revision() const;
 
+  // The same for its records alone. It takes a pass over an index.
+  [[nodiscard]] std::string records_revision() const;
+
   // Visits the row of each winner that no earlier call has visited. No lock is held meanwhile.
   void new_winners(const std::function<void(const std::string& row)>& visit);
 

@@ -63,11 +63,14 @@ std::optional<std::string> Ledger::last_outcome_for(const std::string& key) cons
 }
 
 std::optional<std::string> Ledger::pin(const std::string& name, const std::string& question,
-                                       const std::string& offered, std::chrono::sys_days today) {
+                                       const std::function<std::string()>& offer,
+                                       std::chrono::sys_days today) {
   const std::int64_t day = today.time_since_epoch().count();
   Statement find(database_,
                  "SELECT answer FROM pins WHERE (name, question) = (?, ?) AND used >= ?");
   if (auto pinned = first_text(find.with(name, question, day))) return pinned;
+  const std::optional<std::string> earlier = first_text(find.with(name, question, std::int64_t{0}));
+  const std::string offered = earlier ? *earlier : offer();
 
   Transaction transaction(database_);
   Statement(database_, R"(

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,10 +39,11 @@ class Ledger {
   static constexpr std::int64_t kMaxPinnedAnswers = 100'000;
   static constexpr std::chrono::days kPinLife{30};  // of an answer that nobody asks for
 
-  // The answer pinned under this name, which `offered` becomes if there is none. Empty if there is
-  // no room for it.
+  // The answer pinned under this name, which is what `offer` gives if there is none. Empty if there
+  // is no room for it.
   std::optional<std::string> pin(const std::string& name, const std::string& question,
-                                 const std::string& offered, std::chrono::sys_days today);
+                                 const std::function<std::string()>& offer,
+                                 std::chrono::sys_days today);
   // Returns how many answers it released.
   std::int64_t unpin(const std::string& name);
 

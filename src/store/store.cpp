@@ -17,7 +17,7 @@ namespace {
 
 // EXTRA also syncs the journal's removal, which is the commit. The cache holds an import's whole
 // batch: spilling it would lock readers out early. It grows only as it is used.
-constexpr const char* kSettings = "PRAGMA synchronous = EXTRA; PRAGMA cache_size = -32768";
+constexpr const char* kWriterSettings = "PRAGMA synchronous = EXTRA; PRAGMA cache_size = -32768";
 
 constexpr std::string_view kIsSubject = "(problem, gpu, arch, sm_count) = (?, ?, ?, ?)";
 
@@ -127,8 +127,10 @@ void Store::open() const {
   if (schema_version(*database) == 0 && !may_create) return;
   // Migrations have only added tables, so a reader takes an older file as it is: it may be
   // read-only.
-  if (may_create) migrate(*database);
-  database->execute(kSettings);  // only now: the cache is sized in pages, which a migration sets
+  if (may_create) {
+    migrate(*database);
+    database->execute(kWriterSettings);  // only now: the cache is sized in a migration's pages
+  }
   database_ = std::move(database);
 }
 
@@ -215,9 +217,14 @@ std::vector<Record> Store::family_winners(const Problem& problem) const {
 std::vector<Gpu> Store::gpus() const {
   std::vector<Gpu> gpus;
   if (reader() == nullptr) return gpus;
+  // Asked of each kind and not of each subject, since the answer takes reading a record.
   Statement found(*reader(), R"(
-    SELECT gpu, arch, sm_count, max(shared_bytes) FROM subjects
-    WHERE family != '' AND EXISTS (SELECT 1 FROM visible_records WHERE subject = subjects.id)
+    SELECT gpu, arch, sm_count, max(shared_bytes)
+    FROM (SELECT DISTINCT gpu, arch, sm_count, shared_bytes FROM subjects WHERE family != '') AS kind
+    WHERE EXISTS (
+      SELECT 1 FROM subjects AS s CROSS JOIN visible_records ON subject = s.id WHERE family != ''
+        AND (s.gpu, s.arch, s.sm_count, s.shared_bytes)
+          = (kind.gpu, kind.arch, kind.sm_count, kind.shared_bytes))
     GROUP BY gpu, arch, sm_count ORDER BY gpu, arch, sm_count DESC)");
   while (found.next()) gpus.push_back(read_gpu(found, 0));
   return gpus;

@@ -7,7 +7,19 @@ from pathlib import Path
 
 import pytest
 
-from machines import ADA, BUILD, CONFIGS, HOPPER, config, eventually, is_alive, key_of, rotary
+from contract import ROOT
+from machines import (
+    ADA,
+    BUILD,
+    CONFIGS,
+    HOPPER,
+    config,
+    eventually,
+    is_alive,
+    key_of,
+    rotary,
+    words,
+)
 
 FASTEST = config(4, 128)
 
@@ -256,3 +268,21 @@ def test_a_bad_request_is_refused(service, tmp_path):
     assert service.get("/v1/jobs").json == {"jobs": []}
     assert service.get("/v1/jobs/absent").refuses(404, "no job 'absent'")
     assert service.request("DELETE", "/v1/jobs/absent").refuses(404, "no job 'absent'")
+
+
+def test_a_users_op_is_tuned_where_its_manifest_is_and_passed_on_where_not(new_machine, tuner):
+    hub, other = new_machine().serve(), new_machine()
+    for machine in (tuner, other):
+        machine.environment["TILEWRIGHT_OPS"] = str(ROOT / "examples" / "rmsnorm")
+    service = tuner.serve("--no-idle-tuning")
+    problem = {"op": "rmsnorm", "rows": 64, "hidden": 4096, "dtype": "bf16"}
+    assert service.ended(service.submit(problem | {"evals": 1}))["state"] == "done"
+    origins = [
+        service.best(problem | more)["origin"] for more in ({}, {"rows": 8}, {"hidden": 2048})
+    ]
+    assert origins == ["exact", "nearest", "default"]
+
+    tuner.sync(hub.url)
+    assert hub.get("/v1/best", **problem).refuses(400, "unknown op")
+    other.sync(hub.url)
+    assert '"origin": "exact"' in other.run("query", *words(problem))

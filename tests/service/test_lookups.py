@@ -123,6 +123,14 @@ def test_ranks_that_share_a_pin_agree_through_new_winners_and_a_crash(hub, winne
     assert ask("run-1")["config"] == config(4, 512)
 
 
+def test_a_pin_holds_when_its_gpus_short_name_becomes_ambiguous(service, winner):
+    service.add([winner(512)])
+    pinned = service.get("/v1/pins/run/best", gpu="hopper", **rotary(512)).json
+    service.add([winner(512, gpu="Test Hopper PCIe")])
+    assert service.get("/v1/best", gpu="hopper", **rotary(512)).refuses(400, "could be")
+    assert service.get("/v1/pins/run/best", gpu="hopper", **rotary(512)).json == pinned
+
+
 @pytest.mark.parametrize(
     ("query", "status", "reason"),
     [
