@@ -86,7 +86,11 @@ Response Api::page(const Request& /*request*/, const std::string& /*name*/) {
   const std::string revision = Feed(settings.database, settings.patience).records_revision();
   if (revision != page_revision_) {
     const Store store(settings.database, Store::Access::read, settings.patience);
-    page_ = report::render(store);
+    const auto until_stopped = [&](const std::string& /*problem*/, const Gpu& /*gpu*/) {
+      give_up_if_stopping();
+      return true;
+    };
+    page_ = report::render(store, {.accepts = until_stopped});
     page_revision_ = revision;
     malloc_trim(0);
   }

@@ -108,11 +108,31 @@ Gpu Winners::resolve(const GpuName& named, const Problem* problem) const {
   return gpu;
 }
 
-std::optional<Answer> Winners::tuned(const Problem& problem, const Gpu& gpu) const {
-  const std::string subject = subject_of(problem, gpu);
+const Record* Winners::own_winner(const Problem& problem, const Gpu& gpu) const {
   const auto family = families_.find(family_of(problem));
-  const bool is_own = family != families_.end() && family->second->contains(subject);
-  if (!is_own && !is_shipped(subject)) return std::nullopt;
+  if (family == families_.end()) return nullptr;
+  const auto winner = family->second->find(subject_of(problem, gpu));
+  return winner == family->second->end() ? nullptr : winner->second.get();
+}
+
+Answer Winners::query(const Problem& problem, const Gpu& gpu) const {
+  // Nothing outranks an exact winner, so the thousands that a family may have need no ranking.
+  const Record* own = own_winner(problem, gpu);
+  if (own != nullptr && find_op(problem.op).is_legal(own->config, problem, gpu)) {
+    const auto only_exact = [&](const Problem& each) {
+      const Record* winner = own_winner(each, gpu);
+      return winner == nullptr ? std::vector<Record>{} : std::vector{*winner};
+    };
+    Answer answer = Catalog(only_exact, &shipped_winners(), toolchain_).query(problem, gpu);
+    if (answer.origin == Origin::exact) return answer;
+  }
+  return catalog_.query(problem, gpu);
+}
+
+std::optional<Answer> Winners::tuned(const Problem& problem, const Gpu& gpu) const {
+  if (own_winner(problem, gpu) == nullptr && !is_shipped(subject_of(problem, gpu))) {
+    return std::nullopt;
+  }
   try {
     Answer answer = query(problem, gpu);
     if (!needs_tuning(answer)) return answer;

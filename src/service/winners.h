@@ -39,9 +39,7 @@ class Winners {
   // `problem` helps to choose one when none is named and the machine has none.
   [[nodiscard]] Gpu resolve(const GpuName& named, const Problem* problem) const;
 
-  [[nodiscard]] Answer query(const Problem& problem, const Gpu& gpu) const {
-    return catalog_.query(problem, gpu);
-  }
+  [[nodiscard]] Answer query(const Problem& problem, const Gpu& gpu) const;
   // The answer, if it needs no tuning. Quick where there is none.
   [[nodiscard]] std::optional<Answer> tuned(const Problem& problem, const Gpu& gpu) const;
 
@@ -49,6 +47,7 @@ class Winners {
   using Family = std::map<std::string, std::shared_ptr<const Record>>;  // by problem and GPU
 
   [[nodiscard]] Catalog make_catalog() const;
+  [[nodiscard]] const Record* own_winner(const Problem& problem, const Gpu& gpu) const;
   [[nodiscard]] Gpu stand_in(const Problem* problem) const;
 
   std::vector<Gpu> local_;
