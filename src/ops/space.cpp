@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <map>
 #include <memory>
 #include <random>
 #include <set>
@@ -100,6 +101,12 @@ class Query {
   std::unique_ptr<sqlite3, decltype(&sqlite3_close)> connection_{nullptr, sqlite3_close};
   std::unique_ptr<sqlite3_stmt, decltype(&sqlite3_finalize)> statement_{nullptr, sqlite3_finalize};
 };
+
+// This thread's. There is about one for each template.
+Query& prepared(const std::string& sql, const std::string& origin) {
+  thread_local std::map<std::string, Query> queries;
+  return queries.try_emplace(sql, sql, origin).first->second;
+}
 
 std::vector<Space::Axis> pinned(const Parameters& point) {
   std::vector<Space::Axis> axes;
@@ -254,6 +261,19 @@ std::optional<Parameters> Space::preferred(const Parameters& facts, const Parame
     if (found == kept.end()) continue;
     if (std::ranges::count(axis.values, found->second) == 0) return std::nullopt;
     axis.values = {found->second};
+  }
+  const auto is_kept = [&](const Axis& axis) { return kept.contains(axis.name); };
+  if (!watcher && std::ranges::all_of(axes, is_kept)) {
+    Parameters point;
+    for (const Axis& axis : axes) point.emplace(axis.name, axis.values.front());
+    // Preparing the query takes a hundred times as long as running it, so the facts are bound too.
+    std::vector<Axis> columns = pinned(facts);
+    columns.insert(columns.end(), axes.begin(), axes.end());
+    std::vector<std::int64_t> values;
+    for (const Axis& column : columns) values.push_back(column.values.front());
+    const std::string sql = "SELECT 1 FROM " + legal(bound_point(columns), {});
+    if (!prepared(sql, origin_).has_row_for(values)) return std::nullopt;
+    return point;
   }
   std::vector<Parameters> best = select(axes, facts, 1);
   if (best.empty()) return std::nullopt;
