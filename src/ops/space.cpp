@@ -21,7 +21,8 @@ namespace tilewright {
 namespace {
 
 // A sample of a sparse space ends here, short of its count.
-constexpr std::int64_t kMostDraws = 300'000;
+constexpr std::int64_t kMostDraws = 100'000;
+constexpr std::int64_t kMostExpandedTokens = 20'000;
 constexpr int kStepsBetweenChecks = 20'000;
 
 thread_local std::function<void()> watcher;
@@ -163,6 +164,23 @@ std::vector<Space::Expression> read_section(const Field& root, std::string_view 
   return expressions;
 }
 
+// SQL writes a derived value out wherever it is used, so a chain of them can grow exponentially.
+void check_expansion(const Space& space, const std::vector<Space::Expression>& preferences) {
+  Parameters lengths;
+  const auto length_of = [&](const Space::Expression& expression, std::string_view section) {
+    std::int64_t length = 0;
+    for (const std::string& token : tokens_of(expression.sql)) {
+      length += lengths.contains(token) ? lengths.at(token) : 1;
+    }
+    if (length <= kMostExpandedTokens) return length;
+    throw Error(ErrorKind::usage, "'{}.{}' has more than {} terms with derived values written out",
+                section, expression.name, kMostExpandedTokens);
+  };
+  for (const auto& each : space.derived()) lengths[each.name] = length_of(each, "derived");
+  for (const auto& each : space.constraints()) length_of(each, "constraints");
+  for (const auto& each : preferences) length_of(each, "preferences");
+}
+
 }  // namespace
 
 Space::Watch::Watch(std::function<void()> check)
@@ -198,6 +216,7 @@ Space Space::read(const Field& root, const std::string& origin) {
   for (const Expression& value : space.derived_) checked_name(value.name, "'derived'");
   space.constraints_ = read_section(root, "constraints");
   space.preferences_ = read_section(root, "preferences");
+  check_expansion(space, space.preferences_);
   return space;
 }
 

@@ -1,6 +1,8 @@
 #include "tuner/candidates.h"
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "ops/registry.h"
 
@@ -9,38 +11,44 @@ namespace {
 
 // SQL walks a grid this large in a few hundredths of a second.
 constexpr std::size_t kQuickGrid = 200'000;
+// A budget affords a walk over this many points for each of its seconds: about a tenth of it.
+constexpr double kPointsABudgetedSecond = 200'000;
 
 }  // namespace
 
 Candidates::Candidates(const Workload& workload, const Gpu& gpu, const Options& options)
     : op_(&find_op(workload.problem.op)), facts_(op_->facts(workload.problem, gpu)) {
-  const std::size_t most = std::clamp(2 * options.most_trials, kMostListed, kMaxCandidates);
   for (const Template& each : op_->templates()) {
     if (options.is_exhaustive) break;
     if (options.template_name.empty() || each.name == options.template_name) {
-      add_template(each, most, workload.conditions.seed);
+      add_template(each, options, workload.conditions.seed);
     }
   }
   if (!configs_.empty()) return;
   // This lists every one, or says why there is none.
-  for (const Config& config : candidates(workload.problem, gpu, options.template_name)) add(config);
+  for (Config& config : candidates(workload.problem, gpu, options.template_name)) {
+    add(std::move(config));
+  }
 }
 
-void Candidates::add_template(const Template& source, std::size_t most, std::uint64_t seed) {
+void Candidates::add_template(const Template& source, const Options& options, std::uint64_t seed) {
+  const std::size_t most = std::clamp(2 * options.most_trials, kMostListed, kMaxCandidates);
   const Space& space = source.space;
   const std::size_t grid = space.grid_points();
   Space::Sample sample;
   if (grid > kQuickGrid || (grid > most && space.count(facts_, most + 1) > most)) {
     sample = space.sample(facts_, most, seed);
   }
-  if (sample.legal_estimate <= most) {
+  const bool can_walk = static_cast<double>(grid) <=
+                        kPointsABudgetedSecond * options.budget_seconds.value_or(INFINITY);
+  if (sample.points.empty() || (sample.legal_estimate <= most && can_walk)) {
     for (Parameters& point : space.points(facts_)) add({source.name, std::move(point)});
     return;
   }
   add({source.name, space.preferred(facts_).value()});
   for (Parameters& point : sample.points) add({source.name, std::move(point)});
   sampled_.push_back(&source);
-  unlisted_ += sample.legal_estimate - sample.points.size();
+  unlisted_ += std::max(sample.legal_estimate, sample.points.size() + 1) - sample.points.size();
 }
 
 std::optional<std::size_t> Candidates::index_of(const Config& config) const {
@@ -48,9 +56,9 @@ std::optional<std::size_t> Candidates::index_of(const Config& config) const {
   return found == indices_.end() ? std::nullopt : std::optional(found->second);
 }
 
-void Candidates::add(const Config& config) {
+void Candidates::add(Config config) {
   if (!indices_.emplace(config.key(), configs_.size()).second) return;
-  configs_.push_back(config);
+  configs_.push_back(std::move(config));
   if (unlisted_ > 1) --unlisted_;
 }
 

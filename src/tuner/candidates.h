@@ -28,7 +28,7 @@ class Candidates {
   [[nodiscard]] std::optional<std::size_t> index_of(const Config& config) const;
 
   // Of any template. It must be legal.
-  void add(const Config& config);
+  void add(Config config);
   // Whether it is a candidate. A sample takes in what it left out only by chance.
   bool admit(const Config& config);
   // Those that differ from it in one parameter. False if none was new.
@@ -38,7 +38,7 @@ class Candidates {
   [[nodiscard]] std::vector<Search::Point> points() const;
 
  private:
-  void add_template(const Template& source, std::size_t most, std::uint64_t seed);
+  void add_template(const Template& source, const Options& options, std::uint64_t seed);
 
   const Op* op_;
   Parameters facts_;

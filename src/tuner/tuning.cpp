@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <deque>
-#include <ranges>
 #include <set>
 #include <utility>
 
@@ -149,6 +148,11 @@ bool Tuning::has_failed(const Config& config) const {
 }
 
 std::size_t Tuning::trials_left() const {
+  if (shared_.options->is_exhaustive) {  // it may have 100,000, and none is barred
+    return candidates_.configs().size() - std::ranges::count_if(tried_, [&](const auto& each) {
+             return candidates_.index_of(each.second.config).has_value();
+           });
+  }
   const std::size_t trials = shared_.options->most_trials;
   const std::size_t most = is_sweep() ? SIZE_MAX : trials - std::min(trials, tried_.size());
   std::size_t untried = 0;
@@ -181,7 +185,7 @@ double Tuning::closing_seconds() const {
 }
 
 // Untried: the winners of more exact classes and of near problems, the leaders of the family's last
-// tuning, which need no compile, the default, and in a sweep all the others.
+// tuning, which need no compile, and the default.
 std::vector<Config> Tuning::first_choices() {
   shared_.journal->flushed();
   std::vector<Config> choices = more_exact_;
@@ -191,13 +195,19 @@ std::vector<Config> Tuning::first_choices() {
   }
   for (const Config& config : (*shared_.shortlists)[family_key()]) add_once(choices, config);
   std::erase_if(choices, [&](const Config& hint) { return !candidates_.admit(hint); });
-  const std::size_t hints = choices.size();
-  const std::span all(candidates_.configs());
-  for (const Config& config : all.first(is_sweep() ? all.size() : 1)) {
-    if (std::ranges::count(std::span(choices).first(hints), config) == 0) choices.push_back(config);
-  }
+  add_once(choices, candidates_.configs().front());
   std::erase_if(choices, [&](const Config& config) { return !is_untried(config); });
   return choices;
+}
+
+// Fills a sweep's queue up to `count`, from the candidates at `next` and on.
+void Tuning::sweep(std::size_t& next, std::deque<Config>& queue, std::size_t count) {
+  for (; queue.size() < count && next < candidates_.configs().size(); ++next) {
+    const Config& config = candidates_.configs()[next];
+    if (is_untried(config) && std::ranges::count(queue, config) == 0) {
+      shared_.trials->compile_ahead(workload_.problem, queue.emplace_back(config));
+    }
+  }
 }
 
 std::vector<Record> Tuning::standings(Cut cut) const {
@@ -209,10 +219,11 @@ std::vector<Record> Tuning::standings(Cut cut) const {
 }
 
 void Tuning::compile_ahead() {
-  const std::vector<Config> choices = first_choices();
-  for (const Config& config : choices | std::views::take(kMostCompiledAhead)) {
-    shared_.trials->compile_ahead(workload_.problem, config);
+  std::deque<Config> queue;
+  for (const Config& config : first_choices()) {
+    shared_.trials->compile_ahead(workload_.problem, queue.emplace_back(config));
   }
+  if (std::size_t next = 0; is_sweep()) sweep(next, queue, kMostCompiledAhead);
 }
 
 Verdict Tuning::run(const Deadlines& deadlines) {
@@ -254,20 +265,18 @@ void Tuning::search(const Deadlines& deadlines) {
   if (!is_sweep() && tried_.size() < goal) {
     model.emplace(candidates_.points(), workload_.conditions.seed);
     for (const auto& [key, record] : tried_) {
-      if (const auto index = candidates_.index_of(record.config))
-        model->tell(*index, time_of(record));
+      const std::optional<std::size_t> index = candidates_.index_of(record.config);
+      if (index) model->tell(*index, time_of(record));
     }
     for (const Config& config : queue) model->take(index_of(config));
   }
   const std::size_t lookahead = std::min(usable_cores(), kMostLookahead);
-  for (std::size_t step = 0; tried_.size() < goal; ++step) {
+  for (std::size_t step = 0, next = 0; tried_.size() < goal; ++step) {
     if (model && !candidates_.is_whole() && step % kTrialsBetweenGrowth == 0) grow(*model);
-    if (model)
-      ask(*model, queue, std::min(lookahead, goal - tried_.size()), deadline_of(deadlines));
+    const std::size_t wanted = std::min(lookahead, goal - tried_.size());
+    if (model) ask(*model, queue, wanted, deadline_of(deadlines));
+    if (is_sweep()) sweep(next, queue, kMostCompiledAhead);
     if (queue.empty()) return;
-    if (queue.size() >= kMostCompiledAhead) {
-      shared_.trials->compile_ahead(workload_.problem, queue[kMostCompiledAhead - 1]);
-    }
     const Config config = std::move(queue.front());
     queue.pop_front();
     if (!is_untried(config)) continue;

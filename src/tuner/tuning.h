@@ -67,6 +67,7 @@ class Tuning {
   [[nodiscard]] std::vector<Record> standings(Cut cut) const;
 
   void search(const Deadlines& deadlines);
+  void sweep(std::size_t& next, std::deque<Config>& queue, std::size_t count);
   void grow(Search& model);
   void ask(Search& model, std::deque<Config>& queue, std::size_t count, Clock::time_point deadline);
   [[nodiscard]] Clock::time_point deadline_of(const Deadlines& deadlines) const;

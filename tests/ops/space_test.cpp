@@ -110,6 +110,12 @@ TEST(Space, AWatchEndsALongQueryAndSparesAShortOne) {
   EXPECT_TRUE(digits(R"("constraints": {})").preferred({}));
 }
 
+TEST(Space, RefusesDerivedValuesThatGrowExponentially) {
+  std::string chain = R"("derived": {"d0": "a")";
+  for (int i = 1; i < 60; ++i) chain += fmt::format(R"(, "d{0}": "d{1} - d{1}")", i, i - 1);
+  EXPECT_REFUSAL(digits(chain + "}"), "'derived.d12' has more than 20000 terms");
+}
+
 TEST(Space, RefusesADerivedValueThatNoIntHolds) {
   const Space space = Space::parse(
       R"j({"parameters": {"x": [0, 1, 7]}, "derived": {"y": "ceil_div(n, x)"}})j", "s.json");

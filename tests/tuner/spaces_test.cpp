@@ -177,6 +177,16 @@ TEST_F(OwnOpTest, ASearchOfMillionsOfConfigsLeavesItsSampleForTheBest) {
   EXPECT_THAT(tune_in_bowl().error.value().what(), testing::HasSubstr("more than 100000"));
 }
 
+TEST_F(OwnOpTest, AShortBudgetSamplesASparseSpaceThatAnotherRunListsWhole) {
+  use_digits("a = b AND b = c AND c = d AND d = e");
+  options.budget_seconds = 45;
+  const Result hurried = tune_in_bowl();
+  EXPECT_EQ(hurried.verdict, Verdict::tuned);
+  EXPECT_NE(hurried.legal, 1000);
+  options.budget_seconds.reset();
+  EXPECT_EQ(tune_in_bowl().legal, 1000);
+}
+
 TEST_F(OwnOpTest, ABudgetEndsAWalkOverASlowSpace) {
   use_digits("length(hex(zeroblob(100000 + a + g))) = 0");  // many minutes in all
   options.budget_seconds = 0.5;
