@@ -1,1 +1,2 @@
-tilewright_tests(gpu tilewright_worker tilewright_runtime)
+tilewright_tests(gpu tilewright_worker tilewright_tuner)
+add_dependencies(gpu_tests tilewright-worker)
