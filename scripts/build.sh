@@ -71,7 +71,7 @@ configure() {
   is_configured && return
   install_packages g++ cmake ninja-build python3 pkgconf libcli11-dev libcpp-httplib-dev \
     libfmt-dev libgmock-dev libgtest-dev libspdlog-dev libsqlite3-dev libxxhash-dev \
-    nlohmann-json3-dev
+    nlohmann-json3-dev rapidjson-dev
   find_or_install_torch
   # A fresh cache: the paths found in another PyTorch must not survive.
   rm -f "$build_folder/CMakeCache.txt"

@@ -6,7 +6,8 @@ namespace tilewright {
 
 std::string Config::key() const {
   std::string key = template_name;
-  for (const auto& [name, value] : parameters) key += fmt::format(" {}={}", name, value);
+  for (const auto& [name, value] : parameters)
+    ((key += ' ') += name) += '=' + std::to_string(value);
   return key;
 }
 

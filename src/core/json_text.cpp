@@ -2,119 +2,123 @@
 
 #include <fmt/compile.h>
 #include <fmt/format.h>
+#include <rapidjson/error/en.h>
+#include <rapidjson/reader.h>
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
-#include <deque>
-#include <limits>
 #include <nlohmann/json.hpp>
-#include <sstream>
-#include <vector>
+
+#include "core/text.h"
 
 namespace tilewright {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr std::array<std::pair<std::string_view, double>, 3> kNonFinite{
-    {{"NaN", std::numeric_limits<double>::quiet_NaN()},
-     {"Infinity", kInfinity},
-     {"-Infinity", -kInfinity}}};
-
-// Standard JSON, in which `null` stands in for each number that is not finite.
-struct StandardText {
-  std::string text;
-  std::deque<Json> nulls;  // what each null means, in order; empty if all mean null
-};
-
-StandardText standardise(std::string_view text) {
-  if (text.find("NaN") == text.npos && text.find("Infinity") == text.npos) {
-    return {std::string(text), {}};
-  }
-  StandardText standard;
-  bool in_string = false;
-  while (!text.empty()) {
-    const auto* word = std::ranges::find_if(
-        kNonFinite, [&](const auto& each) { return !in_string && text.starts_with(each.first); });
-    if (word != kNonFinite.end()) {
-      standard.nulls.emplace_back(word->second);
-      standard.text += "null";
-      text.remove_prefix(word->first.size());
-      continue;
-    }
-    if (!in_string && text.starts_with("null")) standard.nulls.emplace_back();
-    if (text.front() == '"') in_string = !in_string;
-    const std::string_view taken = text.substr(0, text.front() == '\\' ? 2 : 1);
-    standard.text += taken;
-    text.remove_prefix(taken.size());
-  }
-  return standard;
-}
-
-// Builds the tree from the parser's events, and stops at the first one past a limit.
-class TreeBuilder {
+// Writes the parser's events over a tree, and stops at the first one past a limit. Members that are
+// where they were before keep their memory.
+// NOLINTBEGIN(readability-identifier-naming): RapidJSON calls these
+class TreeWriter : public rapidjson::BaseReaderHandler<> {
  public:
-  TreeBuilder(StandardText standard, const ObjectObserver& observer)
-      : input_(std::move(standard.text)), nulls_(std::move(standard.nulls)), observer_(observer) {}
-
-  Json build() {
-    Json::sax_parse(input_, this);
-    return std::move(root_);
+  TreeWriter(std::string_view text, Json& root, const ObjectObserver& observer)
+      : text_(text), root_(root), observer_(observer) {
+    // The parser reads a whole character before it looks for the end.
+    copy_.reserve(text.size() + 4);
+    copy_.append(text).append(3, '\0');
+    input_ = rapidjson::InsituStringStream(copy_.data());
   }
 
-  bool null() {
-    if (nulls_.empty()) return add(nullptr);
-    add(std::move(nulls_.front()));
-    nulls_.pop_front();
+  void write() {
+    constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseNanAndInfFlag |
+                                rapidjson::kParseNumbersAsStringsFlag;
+    unsigned char all_bits = 0;
+    for (const char byte : text_) all_bits |= byte;
+    // Checking UTF-8 is slow, and ASCII needs none.
+    rapidjson::Reader reader;
+    const rapidjson::ParseResult result =
+        all_bits < 0x80
+            ? reader.Parse<kFlags>(input_, *this)
+            : reader.Parse < kFlags | rapidjson::kParseValidateEncodingFlag > (input_, *this);
+    if (!result.IsError()) return;
+    std::string why = result.Code() == rapidjson::kParseErrorNumberTooBig
+                          ? "a number overflows."
+                          : rapidjson::GetParseError_En(result.Code());
+    why.replace(0, 1, lower_case(why.substr(0, 1))).pop_back();
+    const std::string_view rest = text_.substr(std::min(result.Offset(), text_.size()), 20);
+    throw JsonError(
+        line_at(result.Offset()),
+        fmt::format("not valid JSON: {}, at {}", why, rest.empty() ? "the end" : dump_json(rest)));
+  }
+
+  bool Null() { return add(nullptr); }
+  bool Bool(bool value) { return add(value); }
+
+  bool RawNumber(const char* digits, rapidjson::SizeType size, bool /*is_copy*/) {
+    const auto reads_as = [&](auto number) {
+      const auto [stop, error] = std::from_chars(digits, digits + size, number);
+      return error == std::errc{} && stop == digits + size && add(number);
+    };
+    if (*digits == '-' ? reads_as(std::int64_t{}) : reads_as(std::uint64_t{})) return true;
+    if (reads_as(double{})) return true;
+    throw JsonError(line(), fmt::format("not valid JSON: {:.40} overflows, or is no number",
+                                        std::string_view(digits, size)));
+  }
+
+  bool String(const char* bytes, rapidjson::SizeType size, bool /*is_copy*/) {
+    next_slot_as(Json::value_t::string).get_ref<std::string&>().assign(bytes, size);
     return true;
   }
-  bool boolean(bool value) { return add(value); }
-  bool number_integer(std::int64_t value) { return add(value); }
-  bool number_unsigned(std::uint64_t value) { return add(value); }
-  bool number_float(double value, const std::string& /*spelling*/) { return add(value); }
-  bool string(const std::string& value) { return add(value); }
-  bool binary(const Json::binary_t& value) { return add(value); }
 
-  bool start_object(std::size_t /*size*/) {
-    if (observer_) observer_(open_.size(), line());
-    open(Json::value_t::object);
+  bool StartObject() {
+    if (observer_) observer_(depth_, line());
     // An ordered object copies its members, deeply, each time that it grows.
-    members().reserve(kUsualKeys);
+    open(Json::value_t::object).get_ref<Json::object_t&>().reserve(kUsualKeys);
     return true;
   }
-  bool key(const std::string& name) {
-    if (members().size() == kMaxJsonKeys) {
+
+  bool Key(const char* bytes, rapidjson::SizeType size, bool /*is_copy*/) {
+    const std::string_view name(bytes, size);
+    const std::size_t index = top().filled;
+    if (index < members().size() && members().data()[index].first == name) return true;
+    drop_the_rest();
+    if (index == kMaxJsonKeys) {
       throw JsonError(line(), fmt::format("an object has more than {} keys", kMaxJsonKeys));
     }
-    if (!members().emplace(name, nullptr).second) {
+    if (!members().emplace(std::string(name), nullptr).second) {
       throw JsonError(line(), fmt::format("the key {} is given twice", dump_json(name)));
     }
     return true;
   }
-  bool end_object() { return close(); }
-  bool start_array(std::size_t /*size*/) { return open(Json::value_t::array); }
-  bool end_array() { return close(); }
 
-  bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
-                   const Json::exception& error) {
-    // The library's text opens with its own error code and may end with a megabyte of input.
-    std::string_view why = error.what();
-    const std::size_t dash = why.find(" - ");
-    why.remove_prefix(dash == why.npos ? why.find(' ') + 1 : dash + 3);
-    why = why.substr(0, why.find("; last read"));
-    throw JsonError(line(), fmt::format("not valid JSON: {:.100}", why));
-  }
+  bool StartArray() { return open(Json::value_t::array).is_array(); }
+  bool EndObject(rapidjson::SizeType /*size*/) { return close(); }
+  bool EndArray(rapidjson::SizeType /*size*/) { return close(); }
+  // NOLINTEND(readability-identifier-naming)
 
  private:
   static constexpr std::size_t kUsualKeys = 16;
 
-  Json::object_t& members() { return open_.back()->get_ref<Json::object_t&>(); }
+  struct Open {
+    Json* container;
+    std::size_t filled;
+  };
+
+  Open& top() { return open_[depth_ - 1]; }
+  Json::object_t& members() { return top().container->get_ref<Json::object_t&>(); }
 
   Json& next_slot() {
-    if (open_.empty()) return root_;
-    return open_.back()->is_array() ? open_.back()->emplace_back() : members().back().second;
+    if (depth_ == 0) return root_;
+    auto& [container, filled] = top();
+    return container->is_array() ? (*container)[filled++] : members().data()[filled++].second;
+  }
+
+  Json& next_slot_as(Json::value_t type) {
+    Json& slot = next_slot();
+    if (slot.type() != type) slot = Json(type);
+    return slot;
   }
 
   bool add(Json value) {
@@ -122,34 +126,44 @@ class TreeBuilder {
     return true;
   }
 
-  bool open(Json::value_t type) {
-    if (open_.size() == kMaxJsonDepth) {
+  Json& open(Json::value_t type) {
+    if (depth_ == kMaxJsonDepth) {
       throw JsonError(line(), fmt::format("values are nested more than {} deep", kMaxJsonDepth));
     }
-    open_.push_back(&(next_slot() = Json(type)));
-    return true;
+    Json& container = next_slot_as(type);
+    open_[depth_++] = {&container, 0};
+    return container;
   }
 
   bool close() {
-    open_.pop_back();
+    drop_the_rest();
+    --depth_;
     return true;
   }
 
-  // The line of the last character read.
-  std::size_t line() {
-    const auto read = input_.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in);
-    for (const std::string_view text = input_.view(); counted_ + 1 < read; ++counted_) {
-      if (text[counted_] == '\n') ++line_;
+  void drop_the_rest() {
+    const auto& [container, filled] = top();
+    if (container->is_array()) container->get_ref<Json::array_t&>().resize(filled);
+    while (container->size() > filled) members().pop_back();
+  }
+
+  std::size_t line() { return line_at(input_.Tell()); }
+
+  std::size_t line_at(std::size_t offset) {
+    for (; counted_ < std::min(offset, text_.size()); ++counted_) {
+      if (text_[counted_] == '\n') ++line_;
     }
     return line_;
   }
 
-  std::istringstream input_;
-  std::deque<Json> nulls_;
+  std::string_view text_;
+  Json& root_;
   const ObjectObserver& observer_;
-  Json root_;
-  std::vector<Json*> open_;
-  std::streamoff counted_ = 0;
+  std::string copy_;  // strings are unescaped where they lie
+  rapidjson::InsituStringStream input_{nullptr};
+  std::array<Open, kMaxJsonDepth> open_{};
+  std::size_t depth_ = 0;
+  std::size_t counted_ = 0;
   std::size_t line_ = 1;
 };
 
@@ -166,6 +180,13 @@ constexpr std::array<bool, 256> kNeedsEscape = [] {
 }  // namespace
 
 Json parse_json(std::string_view text, const ObjectObserver& observer) {
+  Json tree;
+  parse_json_over(tree, text, observer);
+  return tree;
+}
+
+void parse_json_over(Json& tree, std::string_view text, const ObjectObserver& observer) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     throw JsonError(1, "the text is UTF-16; save it as UTF-8");
   }
@@ -173,17 +194,19 @@ Json parse_json(std::string_view text, const ObjectObserver& observer) {
   if (const std::size_t nul = text.find('\0'); nul != text.npos) {
     throw JsonError(1 + std::ranges::count(text.substr(0, nul), '\n'), "not JSON: a NUL byte");
   }
-  return TreeBuilder(standardise(text), observer).build();
+  TreeWriter(text, tree, observer).write();
 }
 
 JsonWriter& JsonWriter::literal(std::string_view spelling) {
-  if (follows_value_) json_ += ", ";
+  if (follows_value_) (json_ += ',') += ' ';
   json_ += spelling;
   follows_value_ = true;
   return *this;
 }
 
 JsonWriter& JsonWriter::open(char bracket) {
+  constexpr std::size_t kUsualBytes = 2000;  // of a row
+  if (json_.empty()) json_.reserve(kUsualBytes);
   literal({&bracket, 1});
   follows_value_ = false;
   return *this;
@@ -197,7 +220,7 @@ JsonWriter& JsonWriter::close(char bracket) {
 
 JsonWriter& JsonWriter::key(std::string_view name) {
   text(name);
-  json_ += ": ";
+  (json_ += ':') += ' ';
   follows_value_ = false;
   return *this;
 }
@@ -207,7 +230,8 @@ JsonWriter& JsonWriter::text(std::string_view value) {
     return literal(
         Json(value).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
   }
-  literal("\"");
+  if (std::exchange(follows_value_, true)) (json_ += ',') += ' ';
+  json_ += '"';
   json_ += value;
   json_ += '"';
   return *this;

@@ -33,6 +33,10 @@ using ObjectObserver = std::function<void(std::size_t depth, std::size_t line)>;
 // Throws JsonError on bad syntax, a repeated key, or a text past the limits above.
 nlohmann::ordered_json parse_json(std::string_view text, const ObjectObserver& observer = {});
 
+// The same, over what `tree` held. For a text of the same shape, that allocates next to nothing.
+void parse_json_over(nlohmann::ordered_json& tree, std::string_view text,
+                     const ObjectObserver& observer = {});
+
 // Spells values as json.dumps does, with no tree in between. Bytes that are not UTF-8 become
 // U+FFFD.
 class JsonWriter {

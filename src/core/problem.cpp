@@ -1,16 +1,15 @@
 #include "core/problem.h"
 
-#include <fmt/core.h>
-
 namespace tilewright {
 
 std::string to_string(const Value& value) {
-  return std::visit([](const auto& held) { return fmt::format("{}", held); }, value);
+  const auto* number = std::get_if<std::int64_t>(&value);
+  return number != nullptr ? std::to_string(*number) : std::get<std::string>(value);
 }
 
 std::string Problem::key() const {
   std::string key = op;
-  for (const auto& [name, value] : values) key += fmt::format(" {}={}", name, to_string(value));
+  for (const auto& [name, value] : values) ((key += ' ') += name) += '=' + to_string(value);
   return key;
 }
 

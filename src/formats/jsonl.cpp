@@ -31,7 +31,8 @@ void check_timestamp(std::string_view timestamp) {
     return form == '0' ? given >= '0' && given <= '9' : given == form;
   };
   if (std::ranges::equal(timestamp, std::string_view("0000-00-00T00:00:00Z"), fits)) return;
-  throw Error(ErrorKind::usage, "'ts' must be UTC, as in 2025-11-10T22:11:46Z, not '{:.40}'",
+  throw Error(ErrorKind::usage,
+              "'ts' must be a time with its zone, as in 2025-11-10T22:11:46Z, not '{:.40}'",
               timestamp);
 }
 

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cstring>
+#include <ctime>
 #include <utility>
 
 #include "core/field.h"
@@ -23,6 +25,24 @@ std::string text_or_empty(const Field& object, std::string_view key) {
   return field ? field->text() : "";
 }
 
+// Any spelling of RFC 3339 becomes ours, which sorts as text. Others are left for RowReader to
+// refuse.
+std::string read_timestamp(const Field& field) {
+  const std::string& text = field.text();
+  constexpr std::string_view kOurs = "2025-11-10T22:11:46Z";
+  constexpr std::size_t kDateBytes = kOurs.find('T');
+  if (text.size() < kOurs.size() || (text.size() == kOurs.size() && text[kDateBytes] == 'T')) {
+    return text;
+  }
+  std::tm time{};
+  const char* rest = strptime(text.c_str(), text[kDateBytes] == ' ' ? "%F %T" : "%FT%T", &time);
+  if (rest != nullptr && *rest == '.') rest += 1 + std::strspn(rest + 1, "0123456789");
+  if (rest != nullptr) rest = strptime(rest, "%z", &time);
+  if (rest != text.c_str() + text.size()) return text;
+  const auto offset = time.tm_gmtoff;  // timegm() clears it
+  return utc_timestamp(timegm(&time) - offset);
+}
+
 // The members of `wl` that are an op's keys.
 std::vector<Field> problem_fields(const Field& workload) {
   std::vector<Field> fields = workload.members();
@@ -35,7 +55,14 @@ std::vector<Field> problem_fields(const Field& workload) {
 Problem read_problem(const Op& op, const std::vector<Field>& fields) {
   Values typed;
   for (const Field& field : fields) typed.emplace(field.name(), field.key_value());
-  return op.parse(typed);
+  // A file's rows come in runs of one problem.
+  thread_local Values last_typed;
+  thread_local Problem last;
+  if (last.op != op.name() || typed != last_typed) {
+    last = op.parse(typed);
+    last_typed = std::move(typed);
+  }
+  return last;
 }
 
 // A user's op may be absent or have changed, so its keys are taken as they stand.
@@ -145,7 +172,7 @@ Record read_record(const Field& row) {
                 kRowFormat);
   }
   Record record;
-  record.timestamp = row.at("ts").text();
+  record.timestamp = read_timestamp(row.at("ts"));
   record.run = row.at("run").text();
   record.workload = read_workload(row.at("wl"), tuning);
   record.timing = read_name<Timing>(row.at("tags").at("timing"));
@@ -182,7 +209,7 @@ std::string infer_problem_key(const Field& workload) {
 
 Summary summarise_foreign(const Field& row) {
   const Field workload = row.at("wl");
-  Summary summary{.timestamp = row.at("ts").text(),
+  Summary summary{.timestamp = read_timestamp(row.at("ts")),
                   .run = row.at("run").text(),
                   .implementation = row.at("impl").text(),
                   .workload_name = workload.at("name").text(),
@@ -200,6 +227,13 @@ Summary summarise_foreign(const Field& row) {
   return summary;
 }
 
+// Valid until this thread's next call. Rows come by the million, and nearly all have one shape.
+const nlohmann::ordered_json& parsed(std::string_view line) {
+  thread_local nlohmann::ordered_json tree;
+  parse_json_over(tree, line);
+  return tree;
+}
+
 void check_size(std::string_view row) {
   if (row.size() <= kMaxRowBytes) return;
   throw Error(ErrorKind::usage, "the row is longer than {} bytes", kMaxRowBytes);
@@ -209,7 +243,7 @@ void check_size(std::string_view row) {
 
 Record parse_row(std::string_view line) {
   check_size(line);
-  return read_record(Field(parse_json(line)));
+  return read_record(Field(parsed(line)));
 }
 
 Row row_of(Record record) {
@@ -233,7 +267,7 @@ Row row_of(Record record) {
 
 Row read_row(std::string_view line) {
   check_size(line);
-  const nlohmann::ordered_json json = parse_json(line);
+  const nlohmann::ordered_json& json = parsed(line);
   const Field root(json);
   Row row = root.find("tuning") ? row_of(read_record(root))
                                 : Row{dump_json(json), summarise_foreign(root)};

@@ -23,6 +23,10 @@ std::vector<std::string> names(const std::vector<Named>& all) {
 }
 
 Value parse_value(const Key& key, const Value& typed) {
+  const auto* given = std::get_if<std::int64_t>(&typed);
+  if (given != nullptr && key.choices.empty() && *given >= key.least && *given <= key.most) {
+    return typed;
+  }
   const std::string text = to_string(typed);
   const std::string word = lower_case(text);
   if (!key.choices.empty()) {
@@ -67,7 +71,7 @@ Key dtype_key(std::initializer_list<DType> dtypes) {
 }
 
 Values Keys::parse(const std::string& op, const Values& typed) const {
-  Values given;
+  std::vector<std::optional<Value>> values(keys_.size());  // in the order of the keys
   for (const auto& [name, value] : typed) {
     const std::string word = lower_case(name);
     const auto key = std::ranges::find_if(keys_, [&](const Key& k) { return answers_to(k, word); });
@@ -75,21 +79,23 @@ Values Keys::parse(const std::string& op, const Values& typed) const {
       throw Error(ErrorKind::usage, "unknown key '{}' for {}; {}", name, op,
                   suggest(name, names(keys_)));
     }
-    if (!given.emplace(key->name, parse_value(*key, value)).second) {
+    if (std::exchange(values[key - keys_.begin()], parse_value(*key, value))) {
       throw Error(ErrorKind::usage, "{} is given twice, once as '{}'", key->name, name);
     }
   }
   Values kept;
-  for (const Key& key : keys_) {
-    const std::optional<Value> fallback =
-        key.fallback_key.empty() ? key.fallback : given.at(key.fallback_key);
-    if (fallback) given.emplace(key.name, *fallback);
-    const auto found = given.find(key.name);
-    if (found == given.end()) throw Error(ErrorKind::usage, "{} needs the key {}", op, key.name);
-    if (found->second != fallback) kept.insert(*found);
+  for (std::size_t i = 0; i < keys_.size(); ++i) {
+    const Key& key = keys_[i];
+    const std::optional<Value>& fallback =
+        key.fallback_key.empty()
+            ? key.fallback
+            : values.at(std::ranges::find(keys_, key.fallback_key, &Key::name) - keys_.begin());
+    if (!values[i]) values[i] = fallback;
+    if (!values[i]) throw Error(ErrorKind::usage, "{} needs the key {}", op, key.name);
+    if (values[i] != fallback) kept.emplace(key.name, *values[i]);
   }
   for (const Key& key : keys_) {
-    if (kept.contains(key.implied_by)) kept.erase(key.name);
+    if (!key.implied_by.empty() && kept.contains(key.implied_by)) kept.erase(key.name);
   }
   return kept;
 }
@@ -104,12 +110,16 @@ Problem Keys::family(const Problem& problem) const {
 
 std::vector<std::pair<std::string, Value>> Keys::published(const Problem& problem) const {
   std::vector<std::pair<std::string, Value>> fields;
+  fields.reserve(problem.values.size());
   for (const Key& key : keys_) {
     const auto found = problem.values.find(key.name);
     if (found == problem.values.end()) continue;
     Value value = found->second;
-    const auto choice = std::ranges::find(key.choices, to_string(value), &Choice::name);
-    if (choice != key.choices.end() && !choice->aliases.empty()) value = choice->aliases.front();
+    for (const Choice& choice : key.choices) {
+      if (!choice.aliases.empty() && choice.name == to_string(found->second)) {
+        value = choice.aliases.front();
+      }
+    }
     fields.emplace_back(key.published_name.empty() ? key.name : key.published_name, value);
   }
   return fields;

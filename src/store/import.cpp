@@ -1,11 +1,13 @@
 // An import commits hidden batches, each too short to keep a reader waiting, and then publishes
 // them with one small write.
 
+#include <algorithm>
 #include <future>
 #include <utility>
 
 #include "core/log.h"
 #include "store/database.h"
+#include "store/spool.h"
 #include "store/store.h"
 #include "store/tables.h"
 
@@ -14,24 +16,29 @@ namespace {
 
 constexpr std::size_t kBatchBytes = std::size_t{12} << 20;
 constexpr std::size_t kBatchRows = 10'000;
+constexpr std::size_t kSpoolFileBytes = 250'000'000;
+constexpr std::size_t kSpoolMemoryBytes = std::size_t{20} << 20;
 
-std::vector<Entry> read_batch(const Store::RowSource& next) {
-  std::vector<Entry> batch;
-  for (std::size_t bytes = 0; bytes < kBatchBytes && batch.size() < kBatchRows;) {
+Spool read_spool(const Database& database, const Store::RowSource& next, std::size_t most_bytes) {
+  Spool spool(database.path());
+  while (spool.file_bytes() < most_bytes && spool.memory_bytes() < kSpoolMemoryBytes) {
     std::optional<Row> row = next();
     if (!row) break;
-    bytes += batch.emplace_back(std::move(*row)).json.size();
+    spool.add(Entry(std::move(*row)));
   }
-  return batch;
+  return spool;
 }
 
-std::int64_t write_batch(const Database& database, const std::vector<Entry>& batch,
-                         std::int64_t import) {
-  let_others_in();
-  Transaction transaction(database);
-  const std::int64_t added = insert(database, batch, import);
-  transaction.commit();
-  return added;
+std::int64_t write_spool(const Database& database, Spool spool, std::int64_t import) {
+  std::int64_t added = 0;
+  while (true) {
+    const std::vector<Entry> batch = spool.take(kBatchRows, kBatchBytes);
+    if (batch.empty()) return added;
+    let_others_in();
+    Transaction transaction(database);
+    added += insert(database, batch, import);
+    transaction.commit();
+  }
 }
 
 // Needs the BulkLock, under which whatever is hidden belongs to no living import.
@@ -50,14 +57,14 @@ void discard_hidden(const Database& database) {
 Store::Imported write_hidden(const Database& database, const Store::RowSource& next,
                              std::int64_t import) {
   Store::Imported imported;
-  std::vector<Entry> batch = read_batch(next);
-  while (!batch.empty()) {
-    imported.read += std::ssize(batch);
+  Spool spool = read_spool(database, next, kBatchBytes);
+  for (std::size_t bytes = 0; spool.size() > 0;) {
+    bytes += spool.file_bytes();
+    imported.read += std::ssize(spool);
     std::future<std::int64_t> added =
-        std::async(std::launch::async, [&database, import, written = std::move(batch)] {
-          return write_batch(database, written, import);
-        });
-    batch = read_batch(next);
+        std::async(std::launch::async, write_spool, std::cref(database), std::move(spool), import);
+    // Each spool may touch every page of the indexes, so spools grow as those do.
+    spool = read_spool(database, next, std::clamp(bytes / 2, kBatchBytes, kSpoolFileBytes));
     imported.added += added.get();
   }
   return imported;

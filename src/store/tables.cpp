@@ -15,7 +15,6 @@ Entry::Entry(Row row)
       gpu(std::move(row.summary.gpu)),
       timing(row.summary.timing),
       is_foreign(!row.record) {
-  json.shrink_to_fit();  // an import holds two batches of these
   if (is_foreign) return;
   const Record& record = *row.record;
   family = family_key(record.workload.problem);
@@ -26,7 +25,11 @@ Entry::Entry(Row row)
 }
 
 std::string family_key(const Problem& problem) {
-  return is_built_in(problem.op) ? find_op(problem.op).keys().family(problem).key() : problem.op;
+  if (!is_built_in(problem.op)) return problem.op;
+  // An import's rows come in runs of one problem.
+  thread_local std::pair<Problem, std::string> last;
+  if (last.first != problem) last = {problem, find_op(problem.op).keys().family(problem).key()};
+  return last.second;
 }
 
 Gpu read_gpu(const Statement& row, int first_column) {

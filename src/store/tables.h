@@ -14,8 +14,9 @@ namespace tilewright {
 // Stands for the import of a record that was added directly, and so is visible at once.
 inline constexpr std::int64_t kNoImport = 0;
 
-// A row with the columns that index it, worked out before any lock is taken.
+// A row with the columns that index it, worked out before any lock is taken. Spool lists them too.
 struct Entry {
+  Entry() = default;
   explicit Entry(Row row);
 
   std::string json;
@@ -23,8 +24,8 @@ struct Entry {
   std::string timestamp;
   std::string problem;
   Gpu gpu;
-  Timing timing;
-  bool is_foreign;
+  Timing timing = Timing::device;
+  bool is_foreign = false;
   std::string family;
   std::optional<std::string> kernel;
   std::optional<std::int64_t> won_us;

@@ -24,6 +24,25 @@ TEST(JsonText, KeepsWhatPythonWrote) {
   }
 }
 
+TEST(JsonText, ParsingOverATreeLeavesNothingOfIt) {
+  const std::vector<std::string> texts{R"({"a": [1, 2, {"b": "c"}], "d": {"e": 1, "f": 2}})",
+                                       R"({"a": [1], "d": {"e": "x"}, "g": null})",
+                                       R"({"a": {"b": 1}, "g": [], "d": {}})",
+                                       R"({"d": 1.5, "a": "text"})",
+                                       "[[], {}]",
+                                       "{}",
+                                       "7"};
+  for (const std::string& before : texts) {
+    for (const std::string& after : texts) {
+      nlohmann::ordered_json tree = parse_json(before);
+      parse_json_over(tree, after);
+      EXPECT_EQ(dump_json(tree), after);
+    }
+  }
+  nlohmann::ordered_json tree = parse_json(R"({"a": 1, "b": 2})");
+  EXPECT_REFUSAL(parse_json_over(tree, R"({"b": 1, "b": 2})"), "twice");
+}
+
 TEST(JsonText, AnyFiniteNumberSurvivesExactly) {
   std::mt19937_64 random(1);
   for (int i = 0; i < 2000; ++i) {
@@ -56,6 +75,10 @@ TEST(JsonText, RefusesWhatItWouldMisread) {
   EXPECT_REFUSAL(parse_json(std::string_view("{}\0{}", 5)), "NUL");
   EXPECT_REFUSAL(parse_json("\xFF\xFE{"), "UTF-16");
   EXPECT_REFUSAL(parse_json("[1e999]"), "overflow");
+  for (const char* text :
+       {"", "[NInf]", "[NaN.5]", "[01]", "[1.]", "[\"\xFF\"]", "\"\xF0", "[1,]"}) {
+    EXPECT_REFUSAL(parse_json(text), "not valid JSON") << text;
+  }
 }
 
 TEST(JsonText, NamesTheLineOfAFault) {

@@ -151,6 +151,17 @@ TEST(Row, RefusalsNameTheKey) {
   EXPECT_REFUSAL(read_row("{}"), "'wl' is missing");
 }
 
+TEST(Row, ATimeWithAnyZoneIsReadAsUtc) {
+  const std::string row = format_row(winner());
+  for (const char* time : {"2025-11-10 22:11:46Z", "2025-11-10T22:11:46.25+00:00",
+                           "2025-11-11T03:41:46+05:30", "2025-11-10T17:11:46-0500"}) {
+    EXPECT_EQ(read_row(edited(row, "/ts", time)).text, row) << time;
+    const Row foreign = read_row(edited(fixture::foreign_row(), "/ts", time));
+    EXPECT_EQ(foreign.summary.timestamp, "2025-11-10T22:11:46Z");
+    EXPECT_THAT(foreign.text, testing::HasSubstr(time));
+  }
+}
+
 TEST(ForeignRow, KeepsItsTextAndIsKnownByShape) {
   const Row row = read_row(fixture::foreign_row());
   EXPECT_EQ(row.text, fixture::foreign_row());
@@ -189,7 +200,7 @@ TEST(RowReader, NamesTheLine) {
   EXPECT_REFUSAL(read_all(row + "\n" + row.substr(0, 50)), "rows.jsonl:3: not valid JSON");
   EXPECT_REFUSAL(read_all(row + std::string(2 * kMaxRowBytes, ' ')),
                  "rows.jsonl:2: the line is longer");
-  EXPECT_REFUSAL(read_all(edited(row, "/ts", "2025-11-10T23:11:46+01:00")), ":1: 'ts' must be UTC");
+  EXPECT_REFUSAL(read_all(edited(row, "/ts", "2025-11-10T23:11:46")), ":1: 'ts' must be a time");
   EXPECT_REFUSAL(read_all("{\n  \"ts\": 1\n}"), "rows.jsonl:1: not JSONL");
 }
 

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "store/tables.h"
+
+namespace tilewright {
+
+// Entries that wait in a nameless file beside the store, and come back in the order of its indexes.
+// In any other order, each short transaction would rewrite most of the indexes' pages.
+class Spool {
+ public:
+  explicit Spool(const std::filesystem::path& store);
+
+  void add(const Entry& entry);
+  [[nodiscard]] std::size_t size() const { return places_.size(); }
+  [[nodiscard]] std::size_t file_bytes() const { return file_bytes_; }
+  [[nodiscard]] std::size_t memory_bytes() const { return memory_bytes_; }
+
+  // After the last add(). Empty once all have been taken.
+  std::vector<Entry> take(std::size_t most_rows, std::size_t most_bytes);
+
+ private:
+  struct Place {
+    std::string key;
+    std::int64_t offset;
+    std::size_t size;
+  };
+
+  [[noreturn]] void fail() const;
+
+  std::filesystem::path store_;
+  std::vector<char> buffer_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  std::vector<Place> places_;
+  std::string bytes_;  // of one entry
+  std::size_t file_bytes_ = 0;
+  std::size_t memory_bytes_ = 0;
+  std::size_t taken_ = 0;
+};
+
+}  // namespace tilewright
