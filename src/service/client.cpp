@@ -41,7 +41,6 @@ class LibraryClient final : public Client {
     client_.set_read_timeout(kSilenceLimit);
     client_.set_write_timeout(kSilenceLimit);
     client_.set_tcp_nodelay(true);
-    client_.set_url_encode(false);
     if (!token.empty()) client_.set_bearer_token_auth(token);
   }
 

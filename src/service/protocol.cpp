@@ -187,12 +187,16 @@ class Engine final : private httplib::Server {
                                                          : "the request is not valid HTTP/1.1"));
       return HandlerResponse::Handled;
     }));
-    set_post_routing_handler([](const Request& /*request*/, Response& response) {
-      response.headers.erase("Keep-Alive");  // it gives the limits of httplib's own loop
-      response.headers.erase("Accept-Ranges");
+    set_post_routing_handler([](const Request& request, Response& response) {
+      current->connection->allow_reading(0);  // later releases would wait for an unread body
+      // These speak of httplib's own loop.
+      for (const char* name : {"Connection", "Keep-Alive", "Accept-Ranges"}) {
+        response.headers.erase(name);
+      }
       response.set_header("X-Content-Type-Options", "nosniff");
-      if (current->is_read_to_its_end || response.has_header("Connection")) return;
-      response.set_header("Connection", "close");
+      if (!current->is_read_to_its_end || request.get_header_value("Connection") == "close") {
+        response.set_header("Connection", "close");
+      }
     });
     svr_sock_ = 0;  // it streams nothing unless it seems to be listening; the number is never used
   }

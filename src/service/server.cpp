@@ -153,6 +153,10 @@ void Server::advance(Connection& connection, bool may_receive) {
       return await(connection, EPOLLIN);
     }
     if (const std::string_view head = connection.head(); !head.empty()) {
+      if (!head.ends_with("\r\n\r\n")) {
+        refuse(connection, 400, "the request is not valid HTTP/1.1");
+        continue;
+      }
       connection.begin_request();
       if (const Lane lane = lane_of(*handler_, head); lane != Lane::memory) {
         const std::scoped_lock lock(mutex_);

@@ -54,8 +54,7 @@ Json describe_result(const Workload& workload, std::string_view state,
 
 bool run_task(const std::string& task, const std::filesystem::path& database, int device,
               const TaskWatcher& watcher) {
-  static const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe");
-  tuner::ChildProcess child(program,
+  tuner::ChildProcess child(tuner::sibling_program("tilewright"),
                             {std::string(kTaskCommand), database.string(), std::to_string(device)});
   child.channel().send(task);
   while (!watcher.should_stop()) {
