@@ -16,9 +16,10 @@ import pytest
 import ray
 from ray.cluster_utils import Cluster
 
-import _tilewright_fleet as fleet
+import _tilewright_fleet
 import _tilewright_programs as programs
 from command import json_lines, run
+from tilewright import fleet
 
 BUILD = programs.PACKAGE.parents[1]
 HOPPER, ADA = "Test Hopper SXM", "Test Ada"
@@ -166,7 +167,9 @@ def test_shards_cover_a_suite_once_and_import_merges_them(controls, suite, store
 
 def test_tasks_are_one_a_gpu_unless_they_would_be_long():
     def sizes(problems, gpus, tasks=None):
-        parts = fleet.split([{"screened_as": problem} for problem in problems], gpus, tasks)
+        parts = _tilewright_fleet.split(
+            [{"screened_as": problem} for problem in problems], gpus, tasks
+        )
         return [len(part) for part in parts]
 
     assert sizes(range(10), gpus=4) == [3, 3, 2, 2]
