@@ -192,6 +192,9 @@ def cluster(machine_folder):
         # Even with usage reporting off, this server asks the cloud's metadata service who it is,
         # and tells Ray's makers that reporting is off.
         patch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
+        # A node has 30 s to start, which a busy machine can spend compiling Ray's Python.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        subprocess.run([sys.executable, "-c", "import ray.dashboard.agent"], check=True)
         cluster = Cluster(enable_token_auth=False)
         try:
             add_node(cluster, num_cpus=0, include_dashboard=False, no_monitor=True)
