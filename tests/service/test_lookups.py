@@ -45,9 +45,10 @@ def test_an_older_final_that_arrives_later_changes_nothing(service, winner):
 
 def test_what_other_processes_store_is_served_even_after_pruning(hub, service, winner):
     older, newer = winner(512, config(1, 128)), winner(512, config(4, 512))
-    hub.add([newer, older])
+    hub.add([newer])
+    hub.add([older | {"ts": "2020-01-01T00:00:00Z"}])
     eventually(lambda: service.best(rotary(512))["origin"] == "exact")
-    hub.run("prune", "--older-than", "0")  # the next record takes the place of `older`
+    hub.run("prune", "--older-than", "1")  # the next record takes the place of `older`
     hub.add([winner(1024)])
     eventually(lambda: service.best(rotary(1024))["origin"] == "exact")
 

@@ -142,7 +142,8 @@ def test_a_long_upload_resumes_after_its_last_whole_batch(new_machine, service, 
     for row in rows:
         row["tuning"]["warnings"] = ["w" * 600_000]
     rows[-1]["ts"] = "2030-01-01T00:00:00Z"
-    machine.add(rows)
+    machine.add(rows[:-1])
+    machine.add(rows[-1:])
     with closing(sqlite3.connect(machine.database)) as database:
         with database:
             database.execute("UPDATE records SET json = '!' || json WHERE ts > '2030'")
@@ -156,7 +157,8 @@ def test_a_long_upload_resumes_after_its_last_whole_batch(new_machine, service, 
 def test_records_are_sent_after_pruning_and_to_another_store(new_machine, service, winner):
     machine = new_machine()
     older, newer = winner(8, config(1, 128)), winner(8, config(4, 512))
-    machine.add([newer, older | {"ts": "2020-01-01T00:00:00Z"}])
+    machine.add([newer])
+    machine.add([older | {"ts": "2020-01-01T00:00:00Z"}])
     machine.sync(service.url)
     machine.run("prune", "--older-than", "1")
     machine.add([winner(9)])  # in the place of the last record that was sent
