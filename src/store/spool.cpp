@@ -82,9 +82,11 @@ void Spool::add(const Entry& entry) {
   bytes_.clear();
   for_each_field(entry, Packer{bytes_});
   if (std::fwrite(bytes_.data(), bytes_.size(), 1, file_.get()) != 1) fail();
-  places_.push_back({fmt::format("{}\t{}\t{}{}", entry.problem, entry.gpu.name, entry.timestamp,
-                                 std::string_view(entry.id).substr(0, kIdDigitsInKey)),
-                     static_cast<std::int64_t>(file_bytes_), bytes_.size()});
+  // The length goes first, so that a family's sizes arrive in rising order: 9 before 10.
+  std::string key =
+      fmt::format("{:07}{}\t{}\t{}{}", entry.problem.size(), entry.problem, entry.gpu.name,
+                  entry.timestamp, std::string_view(entry.id).substr(0, kIdDigitsInKey));
+  places_.push_back({std::move(key), static_cast<std::int64_t>(file_bytes_), bytes_.size()});
   file_bytes_ += bytes_.size();
   memory_bytes_ += sizeof(Place) + places_.back().key.size();
 }
