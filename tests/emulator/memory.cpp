@@ -1,0 +1,170 @@
+// Loads, stores and copies.
+#include <algorithm>
+#include <cstring>
+
+#include "emulator/machine.h"
+
+namespace tilewright::emulator {
+namespace {
+
+std::uint64_t address_of(Warp& warp, const Operand& operand, int lane) {
+  return warp[operand.registers[0]][lane] + operand.offset;
+}
+
+std::uint32_t shared_address_of(Warp& warp, const Operand& operand, int lane) {
+  return static_cast<std::uint32_t>(address_of(warp, operand, lane));
+}
+
+Action load_or_store(const Instruction& instruction, bool loads) {
+  const std::string& type = instruction.words.back();
+  const Operand& values = instruction.operands[loads ? 0 : 1];
+  const Operand& place = instruction.operands[loads ? 1 : 0];
+  const std::size_t size = std::stoi(type.substr(1)) / 8, total = size * values.registers.size();
+  const bool is_shared = instruction.has("shared"), is_poll = instruction.has("acquire");
+  const std::uint64_t sign = type[0] == 's' ? std::uint64_t{1} << (8 * size - 1) : 0;
+  return plain([=, &values, &place](Warp& warp, Lanes lanes) {
+    // Earlier blocks have ended, so what they have not written never will be.
+    if (is_poll && ++warp.polls > 1000) throw Fault("a wait for a later block");
+    for_each_lane(lanes, [&](int lane) {
+      char* at = is_shared
+                     ? warp.block->shared_at(shared_address_of(warp, place, lane), total, total)
+                     : global_at(address_of(warp, place, lane), total);
+      for (const int number : values.registers) {
+        std::uint64_t& value = warp[number][lane];
+        if (loads) {
+          value = 0;
+          std::memcpy(&value, at, size);
+          value = (value ^ sign) - sign;
+        } else {
+          std::memcpy(at, &value, size);
+        }
+        at += size;
+      }
+    });
+  });
+}
+
+Action shared_atomic(const Instruction& instruction) {
+  return plain([&instruction](Warp& warp, Lanes lanes) {
+    for_each_lane(lanes, [&](int lane) {
+      const std::uint32_t address = shared_address_of(warp, instruction.operands[1], lane);
+      int& value = *reinterpret_cast<int*>(warp.block->shared_at(address, 4, 4));
+      const int other = static_cast<int>(warp[instruction.reg(2)][lane]);
+      warp[instruction.reg(0)][lane] = value;
+      if (instruction.has("add")) value += other;
+      if (instruction.has("min")) value = std::min(value, other);
+      if (instruction.has("max")) value = std::max(value, other);
+    });
+  });
+}
+
+Action thread_copy(const Instruction& instruction) {
+  constexpr std::size_t kBytes = 16;
+  if (instruction.has("commit_group")) {
+    return plain([](Warp& warp, Lanes lanes) {
+      for_each_lane(lanes, [&](int lane) { warp.copies[lane].commit(); });
+    });
+  }
+  if (instruction.has("wait_group")) {
+    return plain([&instruction](Warp& warp, Lanes lanes) {
+      for_each_lane(lanes, [&](int lane) {
+        std::deque<Copies>& groups = warp.copies[lane].committed;
+        for (; groups.size() > warp[instruction.reg(0)][lane]; groups.pop_front()) {
+          for (const auto& copy : groups.front()) copy();
+        }
+      });
+    });
+  }
+  return plain([&instruction](Warp& warp, Lanes lanes) {
+    for_each_lane(lanes, [&](int lane) {
+      const std::uint32_t address = shared_address_of(warp, instruction.operands[0], lane);
+      char* to = warp.block->spoil(address, kBytes, kBytes);
+      const bool is_present = static_cast<std::uint32_t>(warp[instruction.reg(3)][lane]) != 0;
+      const char* from =
+          is_present ? global_at(address_of(warp, instruction.operands[1], lane), kBytes) : nullptr;
+      warp.copies[lane].open.emplace_back([to, from] {
+        from != nullptr ? std::memcpy(to, from, kBytes) : std::memset(to, 0, kBytes);
+      });
+    });
+  });
+}
+
+// Its rows are 128 bytes. What lies outside the tensor arrives as zeros.
+void copy_box(char* shared, std::uint32_t address, const TensorMap& map,
+              const std::array<std::uint32_t, 4>& corner) {
+  constexpr std::uint32_t kChunksARow = 8, kChunkBytes = 16;
+  const std::uint32_t rows = map.box[1] * map.box[2] * map.box[3];
+  for (std::uint32_t chunk = 0; chunk < rows * kChunksARow; ++chunk) {
+    const std::uint32_t row = chunk / kChunksARow;
+    const std::array<std::uint32_t, 4> within{chunk % kChunksARow * 8, row % map.box[1],
+                                              row / map.box[1] % map.box[2],
+                                              row / map.box[1] / map.box[2]};
+    std::uint64_t offset = 0;
+    bool is_inside = true;
+    for (int axis = 0; axis < 4; ++axis) {
+      const std::uint32_t index = corner[axis] + within[axis];
+      is_inside &= index < map.sizes[axis];
+      offset += index * map.strides[axis];
+    }
+    char* to = shared + swizzle_128(address + chunk * kChunkBytes);
+    is_inside ? std::memcpy(to, map.data + offset, kChunkBytes) : std::memset(to, 0, kChunkBytes);
+  }
+}
+
+void start_bulk_copy(const Instruction& instruction, Warp& warp, int lane, Block& block) {
+  const std::uint32_t address = shared_address_of(warp, instruction.operands[0], lane);
+  const std::uint64_t source = address_of(warp, instruction.operands[1], lane);
+  const bool is_box = instruction.has("tensor");
+  Gate& barrier =
+      block.barriers.at(shared_address_of(warp, instruction.operands[is_box ? 2 : 3], lane));
+  std::uint32_t bytes = 0;
+  if (is_box) {
+    const auto& map = *reinterpret_cast<const TensorMap*>(global_at(source, 64));
+    std::array<std::uint32_t, 4> corner{};
+    for (int axis = 0; axis < 4; ++axis) {
+      corner[axis] = warp[instruction.operands[1].registers[1 + axis]][lane];
+    }
+    bytes = 2 * map.box[0] * map.box[1] * map.box[2] * map.box[3];
+    block.spoil(address, bytes, 128);
+    barrier.copies.emplace_back(
+        [&block, address, &map, corner] { copy_box(block.shared.data(), address, map, corner); });
+  } else {
+    bytes = warp[instruction.reg(2)][lane];
+    if (bytes % 16 != 0) throw Fault("a copy of part of a chunk");
+    barrier.copies.emplace_back([to = block.spoil(address, bytes, 16), from = global_at(source, 16),
+                                 bytes] { std::memcpy(to, from, bytes); });
+  }
+  barrier.copies.emplace_back([&barrier, bytes] { barrier.bytes_to_come -= bytes; });
+}
+
+Action bulk_copy(const Instruction& instruction) {
+  return plain([&instruction](Warp& warp, Lanes lanes) {
+    for_each_lane(lanes, [&](int lane) {
+      if (!instruction.has("multicast::cluster")) {
+        start_bulk_copy(instruction, warp, lane, *warp.block);
+        return;
+      }
+      const auto ranks = static_cast<std::uint16_t>(warp[instruction.reg(3)][lane]);
+      for_each_lane(ranks, [&](int rank) {
+        start_bulk_copy(instruction, warp, lane, warp.block->cluster->blocks.at(rank));
+      });
+    });
+  });
+}
+
+}  // namespace
+
+Action memory_action(const Instruction& instruction) {
+  const std::string& name = instruction.words[0];
+  if (instruction.has("prefetch")) return plain([](Warp&, Lanes) {});
+  if (name == "cp")
+    return instruction.has("bulk") ? bulk_copy(instruction) : thread_copy(instruction);
+  if (name == "atom" && instruction.has("shared")) return shared_atomic(instruction);
+  const bool names_its_space =
+      instruction.has("global") || instruction.has("shared") || instruction.has("param");
+  if (names_its_space && (name == "ld" || name == "st"))
+    return load_or_store(instruction, name == "ld");
+  return {};
+}
+
+}  // namespace tilewright::emulator
