@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/layouts.h"
 #include "cli/output.h"
 #include "cli/rig.h"
 #include "core/log.h"
@@ -17,8 +18,10 @@ using Json = nlohmann::ordered_json;
 struct BenchArguments {
   std::vector<std::string> words;
   std::string template_name;
+  std::string precision;
   std::optional<Timing> timing;
   int device = 0;
+  bool layouts = false;
 };
 
 struct Row {
@@ -166,9 +169,20 @@ class BenchRun {
 };
 
 int run_bench(const BenchArguments& arguments, const Shared& shared) {
-  const std::vector<NamedSuite> suites = read_suites(arguments.words);
+  if (arguments.words.empty() && !arguments.layouts) {
+    throw Error(ErrorKind::usage, "name a suite, or an op and its keys; see --help");
+  }
+  if (arguments.layouts && arguments.timing == Timing::device) {
+    throw Error(ErrorKind::usage,
+                "--layouts times each stage on the host, so it takes no --timing device");
+  }
+  std::vector<NamedSuite> suites =
+      read_suites(arguments.words.empty() ? std::vector<std::string>{"video"} : arguments.words);
+  set_precision(suites, arguments.precision);
   const std::vector<Workload> workloads = workloads_of(suites);
   tuner::require_template(workloads, arguments.template_name);
+  if (arguments.layouts)
+    return study_layouts(suites, arguments.template_name, arguments.device, shared);
   BenchRun run(arguments, shared);
   run.prepare(workloads);
   logger().info("{} time on the {}; speed is a baseline's time over tilewright's",
@@ -205,11 +219,14 @@ int run_bench(const BenchArguments& arguments, const Shared& shared) {
 void add_bench_command(CommandLine& command_line) {
   const auto arguments = std::make_shared<BenchArguments>();
   command_line.add("bench", "Time each workload's winner beside PyTorch's kernels")
-      .words("workloads", arguments->words, "SUITE... | OP key=value...")
+      .optional_words("workloads", arguments->words, "SUITE... | OP key=value...")
       .option("--device", "N", arguments->device, "The GPU to use, from 0")
+      .option("--precision", "CLASS", arguments->precision, "Time the winners of this class")
       .option("--template", "NAME", arguments->template_name,
               "Time this template's best recorded config, else its default")
       .timing_option(arguments->timing, "The kernels alone (device), or a call and a sync (host)")
+      .flag("--layouts", arguments->layouts,
+            "Time the ways from a fused QKV buffer to the output instead; by default on `video`")
       .json_flag()
       .action([arguments](const Shared& shared) { return run_bench(*arguments, shared); });
 }

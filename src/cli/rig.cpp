@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "core/log.h"
 #include "cuda/driver.h"
+#include "ops/registry.h"
 #include "runtime/machine.h"
 #include "tuner/compiler_process.h"
 
@@ -56,6 +57,21 @@ std::vector<NamedSuite> read_suites(const std::vector<std::string>& words) {
   suites.reserve(words.size());
   for (const std::string& word : words) suites.push_back({word, read_workloads({word})});
   return suites;
+}
+
+void set_precision(std::vector<NamedSuite>& suites, const std::string& precision) {
+  if (precision.empty()) return;
+  bool is_used = false;
+  for (NamedSuite& each : suites) {
+    for (Workload& workload : each.suite.workloads) {
+      const Op& op = find_op(workload.problem.op);
+      if (std::ranges::count(op.keys().all(), "precision", &Key::name) == 0) continue;
+      workload.problem.values["precision"] = precision;
+      workload.problem = op.parse(workload.problem.values);
+      is_used = true;
+    }
+  }
+  if (!is_used) throw Error(ErrorKind::usage, "--precision needs a workload whose op has classes");
 }
 
 std::vector<Workload> workloads_of(const std::vector<NamedSuite>& suites) {

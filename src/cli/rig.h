@@ -39,6 +39,8 @@ struct NamedSuite {
 
 // `SUITE...` or `OP key=value...`
 std::vector<NamedSuite> read_suites(const std::vector<std::string>& words);
+// Asks for that class wherever the op has classes. An empty name changes nothing.
+void set_precision(std::vector<NamedSuite>& suites, const std::string& precision);
 std::vector<Workload> workloads_of(const std::vector<NamedSuite>& suites);
 
 // "hopper rows=128: wrong: why", on one line.

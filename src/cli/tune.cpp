@@ -28,6 +28,7 @@ struct TuneArguments {
   bool wanted = false;
   bool only_lists = false;
   std::string shard;
+  std::string precision;
 };
 
 // Shard N is shard 0, so that both 0 to N-1 and 1 to N cover a suite.
@@ -268,6 +269,7 @@ int run_tune(TuneArguments& arguments, const Shared& shared) {
   arguments.options.most_trials = arguments.evaluations;
   std::vector<NamedSuite> suites;
   if (!arguments.words.empty()) suites = read_suites(arguments.words);
+  set_precision(suites, arguments.precision);
   const std::vector<Workload> workloads =
       take_shard(workloads_of(suites), parse_shard(arguments.shard));
   if (!arguments.wanted) tuner::require_template(workloads, arguments.options.template_name);
@@ -290,6 +292,7 @@ void add_tune_command(CommandLine& command_line) {
       .optional_words("workloads", arguments->words, "SUITE... | OP key=value...")
       .option("--device", "N|N,M|all", arguments->devices, "The GPUs to use, from 0")
       .option("--budget", "SECONDS", options.budget_seconds, "Keep the whole run to this time")
+      .option("--precision", "CLASS", arguments->precision, "Tune the workloads for this class")
       .option("--template", "NAME", options.template_name, "Search this template alone")
       .option("--evals", "N", arguments->evaluations, "Time at most N configs a workload (200)")
       .flag("--exhaustive", options.is_exhaustive, "Time every config with care, at full size")

@@ -49,9 +49,11 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, name, problem, conditions)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Environment, torch, cuda, platform)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Contender, config, cubin, baseline)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Method, timing, rounds, graph_ms, rest_ms, soak_ms, give_up_ms,
-                                   checks_error_bound)
+                                   checks_error_bound, studies_layouts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, workload, contenders, method, definition)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, status, message, samples_ms, warmup, accuracy)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayoutTrial, mode, stages_ms, q_shape, output_shape,
+                                   max_difference, mean_difference)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, status, message, samples_ms, warmup, accuracy, layouts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BaselineInfo, name, is_floor)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, outcomes, baselines, environment, peak_bytes, warnings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Turn, contender)

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -34,6 +35,7 @@ struct Method {
   double soak_ms = 0;     // the contender's own load before a sample
   double give_up_ms = 0;  // unless 0, a slower sample is its contender's last
   bool checks_error_bound = false;
+  bool studies_layouts = false;  // a config's rounds then go to Outcome::layouts
 
   bool operator==(const Method&) const = default;
 };
@@ -47,12 +49,25 @@ struct Request {
   bool operator==(const Request&) const = default;
 };
 
+// One way to bring the parts of a fused buffer to a kernel, timed stage by stage on the host.
+struct LayoutTrial {
+  static constexpr int kWarmup = 3;  // untimed rounds
+
+  std::string mode;
+  std::vector<std::pair<std::string, std::vector<double>>> stages_ms{};
+  std::vector<std::int64_t> q_shape{}, output_shape{};
+  double max_difference = 0, mean_difference = 0;  // from the output of the first trial
+
+  bool operator==(const LayoutTrial&) const = default;
+};
+
 struct Outcome {
   Status status = Status::ok;
   std::string message{};
   std::vector<double> samples_ms{};
   int warmup = 0;
   std::optional<Accuracy> accuracy{};
+  std::vector<LayoutTrial> layouts{};
 
   bool operator==(const Outcome&) const = default;
 };

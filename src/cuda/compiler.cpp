@@ -26,6 +26,8 @@ namespace fs = std::filesystem;
   X(nvrtcCompileProgram)              \
   X(nvrtcGetProgramLogSize)           \
   X(nvrtcGetProgramLog)               \
+  X(nvrtcGetPTXSize)                  \
+  X(nvrtcGetPTX)                      \
   X(nvrtcGetCUBINSize)                \
   X(nvrtcGetCUBIN)
 
@@ -174,7 +176,10 @@ Compiled compile(const KernelSource& source) {
     throw Error(ErrorKind::compile, "NVRTC {} could not compile for {}: {}\n{}", api.version,
                 source.target, api.nvrtcGetErrorString(result), compiled.log);
   }
-  compiled.cubin = fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
+  // A virtual architecture has only PTX, which a driver loads as it does a cubin.
+  compiled.cubin = source.target.starts_with("compute_")
+                       ? fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX)
+                       : fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
   compiled.milliseconds =
       std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
   return compiled;

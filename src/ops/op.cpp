@@ -65,8 +65,8 @@ Config Op::default_config(const Problem& problem, const Gpu& gpu) const {
   for (const Template& each : templates_) {
     if (auto point = each.space.preferred(known)) return {each.name, *std::move(point)};
   }
-  throw Error(ErrorKind::unsupported, "no kernel serves {} on {} ({}); the oldest target is sm_80",
-              problem.key(), gpu.name, gpu.target());
+  throw Error(ErrorKind::unsupported, "no kernel serves {} on {} ({}){}", problem.key(), gpu.name,
+              gpu.target(), gpu.arch < 80 ? "; the oldest target is sm_80" : "");
 }
 
 std::optional<Config> Op::adapt(const Config& config, const Problem& problem,
@@ -78,15 +78,9 @@ std::optional<Config> Op::adapt(const Config& config, const Problem& problem,
     const auto old = config.parameters.find(axis.name);
     if (old != config.parameters.end()) kept.insert(*old);
   }
-  const Parameters known = facts(problem, gpu);
-  if (kept.size() == owner->space.axes().size()) {
-    if (!owner->space.contains(kept, known)) return std::nullopt;
-    return Config{owner->name, std::move(kept)};
-  }
-  for (Parameters& point : owner->space.points(known)) {
-    if (std::ranges::includes(point, kept)) return Config{owner->name, std::move(point)};
-  }
-  return std::nullopt;
+  std::optional<Parameters> point = owner->space.preferred(facts(problem, gpu), kept);
+  if (!point) return std::nullopt;
+  return Config{owner->name, *std::move(point)};
 }
 
 cuda::KernelSource Op::source(const Problem& problem, const Config& config, const Gpu& gpu) const {

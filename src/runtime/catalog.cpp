@@ -96,19 +96,22 @@ void Catalog::reload() {
 }
 
 std::shared_ptr<const Catalog::Family> Catalog::family_of(const Problem& problem) const {
-  const Keys& keys = find_op(problem.op).keys();
-  const Problem wanted = keys.family(problem);
+  const Op& op = find_op(problem.op);
   const std::scoped_lock lock(mutex_);
-  std::shared_ptr<const Family>& cached = families_[wanted.key()];
+  std::shared_ptr<const Family>& cached = families_[op.keys().family(problem).key()];
   if (cached) return cached;
 
+  std::vector<Problem> classes = op.more_exact(problem);
+  classes.insert(classes.begin(), problem);
   auto family = std::make_shared<Family>();
-  for (const Record& record : own_(problem)) {
-    family->push_back({record, staleness(record, toolchain_), false});
-  }
-  if (shipped_ != nullptr) {
+  for (const Problem& each : classes) {
+    for (const Record& record : own_(each)) {
+      family->push_back({record, staleness(record, toolchain_), false});
+    }
+    if (shipped_ == nullptr) continue;
+    const Problem wanted = op.keys().family(each);
     for (const Record& record : shipped_->records()) {
-      if (keys.family(record.workload.problem) != wanted) continue;
+      if (op.keys().family(record.workload.problem) != wanted) continue;
       family->push_back({record, staleness(record, toolchain_), true});
     }
   }

@@ -34,7 +34,8 @@ struct Answer {
 };
 
 // Answers queries from a store's winners and the shipped ones. It never tunes or compiles. A
-// family's winners are read once and kept until reload(). Thread-safe.
+// family's winners are read once and kept until reload(); those of its more exact classes count
+// among them. Thread-safe.
 class Catalog {
  public:
   // Either source may be null; both must outlive the catalog.

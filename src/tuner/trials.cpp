@@ -137,4 +137,16 @@ std::vector<Record> Trials::run(const Workload& workload, std::span<const Config
   return records;
 }
 
+Outcome Trials::study_layouts(Workload workload, const Config& config, int rounds) {
+  require_room(workload.problem);
+  workload.conditions.layout = Layout::fused_qkv;
+  Record record;
+  record.workload = workload;
+  record.config = config;
+  const std::optional<Contender> contender = enter(record);
+  if (!contender) return {.status = record.status, .message = record.message};
+  const Method method{.timing = Timing::host, .rounds = rounds, .studies_layouts = true};
+  return measure({std::move(workload), {*contender}, method}).outcomes.at(0);
+}
+
 }  // namespace tilewright::tuner

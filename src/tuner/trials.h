@@ -37,6 +37,9 @@ class Trials {
   std::vector<Record> run(const Workload& workload, std::span<const Config> configs,
                           std::span<const std::string> baselines, const Method& method);
 
+  // Checks the config on a fused QKV buffer, then times each way from there to its output.
+  Outcome study_layouts(Workload workload, const Config& config, int rounds);
+
  private:
   const std::shared_future<cuda::Compiled>& compilation(const Problem& problem,
                                                         const Config& config);

@@ -29,7 +29,7 @@ Comparison compare(const at::Tensor& actual, const at::Tensor& expected, Toleran
   const at::Tensor all_actual = actual.reshape({count});
   const at::Tensor all_expected = expected.reshape({count});
 
-  at::Tensor sums = at::zeros({3}, actual.options().dtype(at::kDouble));
+  at::Tensor sums = at::zeros({4}, actual.options().dtype(at::kDouble));
   at::Tensor worst = at::zeros({}, actual.options().dtype(at::kFloat));
   for (std::int64_t start = 0; start < count; start += kChunkElements) {
     const at::Tensor got = all_actual.slice(0, start, start + kChunkElements);
@@ -42,20 +42,23 @@ Comparison compare(const at::Tensor& actual, const at::Tensor& expected, Toleran
     // Equal infinities differ by 0, not by NaN.
     const at::Tensor error = wide_got.sub(wide_wanted).abs_().masked_fill_(got.eq(wanted), 0);
     sums.add_(at::stack({missed.sum().to(at::kDouble), error.sum().to(at::kDouble),
-                         error.square().sum().to(at::kDouble)}));
+                         error.square().sum().to(at::kDouble),
+                         wide_wanted.abs().nan_to_num_(0, 0).sum().to(at::kDouble)}));
     worst = at::maximum(worst, error.max());
   }
   sums = sums.cpu();
+  const auto total_error = sums[1].item<double>();
   return {.mismatches = sums[0].item<std::int64_t>(),
           .absmax = worst.item<double>(),
-          .mae = sums[1].item<double>() / static_cast<double>(count),
-          .mse = sums[2].item<double>() / static_cast<double>(count)};
+          .mae = total_error / static_cast<double>(count),
+          .mse = sums[2].item<double>() / static_cast<double>(count),
+          .rel_l1 = total_error == 0 ? 0 : total_error / sums[3].item<double>()};
 }
 
-double relative_error(const at::Tensor& actual, const at::Tensor& exact) {
+double relative_error(const at::Tensor& actual, const at::Tensor& exact, int norm) {
   const at::Tensor wide = exact.to(at::kDouble);
-  const auto difference = actual.to(at::kDouble).sub(wide).norm().item<double>();
-  return difference == 0 ? 0 : difference / wide.norm().item<double>();
+  const auto difference = actual.to(at::kDouble).sub(wide).norm(norm).item<double>();
+  return difference == 0 ? 0 : difference / wide.norm(norm).item<double>();
 }
 
 }  // namespace tilewright::worker

@@ -18,6 +18,7 @@ struct Comparison {
   double absmax = 0;  // the maximum, mean and mean square of |actual - expected|
   double mae = 0;
   double mse = 0;
+  double rel_l1 = 0;  // its sum, over that of |expected|
 
   [[nodiscard]] bool ok() const { return mismatches == 0; }
 };
@@ -26,7 +27,7 @@ struct Comparison {
 // infinity passes only where the same one is expected.
 Comparison compare(const at::Tensor& actual, const at::Tensor& expected, Tolerance tolerance);
 
-// The L2 norm of the difference over that of `exact`, in fp64.
-double relative_error(const at::Tensor& actual, const at::Tensor& exact);
+// The L1 or L2 norm of the difference over that of `exact`, in fp64.
+double relative_error(const at::Tensor& actual, const at::Tensor& exact, int norm = 2);
 
 }  // namespace tilewright::worker

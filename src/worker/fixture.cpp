@@ -14,8 +14,11 @@ namespace {
 // A fused kernel rounds twice, its probabilities and its output, so it gets two such errors.
 constexpr double kRoundings = 2;
 
-constexpr std::array<std::pair<std::string_view, double Comparison::*>, 3> kMetrics{
-    {{"absmax", &Comparison::absmax}, {"mae", &Comparison::mae}, {"mse", &Comparison::mse}}};
+constexpr std::array<std::pair<std::string_view, double Comparison::*>, 4> kMetrics{
+    {{"absmax", &Comparison::absmax},
+     {"mae", &Comparison::mae},
+     {"mse", &Comparison::mse},
+     {"rel_l1", &Comparison::rel_l1}}};
 
 // The published records name the metrics of a lone `out` without a suffix.
 std::string metric_name(std::string_view metric, const Output& output) {
@@ -37,8 +40,10 @@ Fixture::Fixture(Workload workload, c10::Device device)
   synchronize(device);
 }
 
-Outcome Fixture::judge(const Tensors& outputs) const {
-  const std::vector<Output> checked = harness_->outputs(workload_.problem);
+Outcome Fixture::judge(const Tensors& outputs, std::string_view precision) const {
+  std::vector<Output> checked = harness_->outputs(workload_.problem);
+  const std::optional<Allowance> allowance = harness_->allowance(precision);
+  if (allowance) checked.front().tolerance = allowance->tolerance;
   Outcome outcome;
   std::vector<Comparison> comparisons;
   for (const Output& output : checked) {
@@ -49,6 +54,12 @@ Outcome Fixture::judge(const Tensors& outputs) const {
     outcome.message =
         fmt::format("{} of the {} elements of {} miss the reference, by up to {:.3g}",
                     found.mismatches, expected_[output.slot].numel(), output.name, found.absmax);
+  }
+  const double rel_l1 = comparisons.front().rel_l1;
+  if (allowance && outcome.status == Status::ok && rel_l1 > allowance->rel_l1) {
+    outcome.status = Status::wrong;
+    outcome.message = fmt::format("its relative L1 error is {:.3g}, above {}'s bound of {:.3g}",
+                                  rel_l1, precision, allowance->rel_l1);
   }
 
   Accuracy accuracy{.rtol = checked.front().tolerance.rtol,
@@ -95,15 +106,18 @@ ErrorBoundFixture::ErrorBoundFixture(const ErrorBound& bound, c10::Device device
     const at::ScalarType rounded = with_outputs(problem_, inputs)[slot_].scalar_type();
     const double peer_error = has_peer ? relative_error(peer->bind(inputs)()[slot_], exact)
                                        : kRoundings * relative_error(exact.to(rounded), exact);
-    cases_.push_back({kind, inputs, exact, bound.factor * peer_error});
+    cases_.push_back({kind, inputs, exact, peer_error});
   }
 }
 
-std::string ErrorBoundFixture::objection(const Case& tried, const Tensors& outputs) const {
-  const double error = relative_error(outputs[slot_], tried.exact);
-  if (error <= tried.allowed_error) return {};
+std::string ErrorBoundFixture::objection(const ErrorBound& bound, const Case& tried,
+                                         const Tensors& outputs) const {
+  const bool is_l1 = bound.rel_l1.contains(tried.kind);
+  const double error = relative_error(outputs[slot_], tried.exact, is_l1 ? 1 : 2);
+  const double allowed = is_l1 ? bound.rel_l1.at(tried.kind) : bound.factor * tried.peer_error;
+  if (error <= allowed) return {};
   return fmt::format("on {} inputs its relative error is {:.3g}, above the bound of {:.3g}",
-                     kind_name(tried.kind), error, tried.allowed_error);
+                     kind_name(tried.kind), error, allowed);
 }
 
 }  // namespace tilewright::worker

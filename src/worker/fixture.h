@@ -15,8 +15,8 @@ class Fixture {
   [[nodiscard]] const Workload& workload() const { return workload_; }
   [[nodiscard]] const Tensors& inputs() const { return inputs_; }
 
-  // Status::ok or Status::wrong, with the errors.
-  [[nodiscard]] Outcome judge(const Tensors& outputs) const;
+  // Status::ok or Status::wrong, with the errors, by the standard of that class.
+  [[nodiscard]] Outcome judge(const Tensors& outputs, std::string_view precision) const;
 
   // Inputs with outputs, enough of them that timed calls never find theirs in the L2.
   const std::vector<Tensors>& copies();
@@ -29,14 +29,14 @@ class Fixture {
   std::vector<Tensors> copies_;
 };
 
-// A small problem on each kind of input, and the error that a config may have on each.
+// A small problem on each kind of input, with its baseline's error on each.
 class ErrorBoundFixture {
  public:
   struct Case {
     InputKind kind;
     Tensors inputs;
     at::Tensor exact;
-    double allowed_error;
+    double peer_error;
   };
 
   ErrorBoundFixture(const ErrorBound& bound, c10::Device device);
@@ -44,8 +44,9 @@ class ErrorBoundFixture {
   [[nodiscard]] const Problem& problem() const { return problem_; }
   [[nodiscard]] const std::vector<Case>& cases() const { return cases_; }
 
-  // Why the outputs miss the case's bound; empty if they meet it.
-  [[nodiscard]] std::string objection(const Case& tried, const Tensors& outputs) const;
+  // Why the outputs miss the bound on that case; empty if they meet it.
+  [[nodiscard]] std::string objection(const ErrorBound& bound, const Case& tried,
+                                      const Tensors& outputs) const;
 
  private:
   Problem problem_;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -31,13 +32,19 @@ struct Output {
   Tolerance tolerance;
 };
 
-// On every kind of input to `problem`, the relative error of a config's first output is at most
-// `factor` times that of `baseline`.
+// What a less exact class may do to the first output, on a workload's own inputs.
+struct Allowance {
+  Tolerance tolerance;  // wide enough for the class's noise, yet it shows a wrong row
+  double rel_l1 = 0;
+};
+
+// How wrong a config's first output may be on each kind of input to `problem`.
 struct ErrorBound {
   Problem problem;  // small, and of the same family
   std::string baseline;
-  double factor = 1;
+  double factor = 1;  // on the baseline's relative L2 error
   std::vector<InputKind> kinds;
+  std::map<InputKind, double> rel_l1{};  // a kind that is here has this limit instead
 };
 
 // What the worker knows of an op.
@@ -59,7 +66,13 @@ class Harness {
 
   // Those that can express the problem, the ones most worth racing first.
   [[nodiscard]] virtual std::vector<Baseline> baselines(const Problem& problem) const = 0;
-  [[nodiscard]] virtual std::optional<ErrorBound> error_bound(const Problem& /*problem*/) const {
+
+  // `precision` is a config's own class. Without an allowance, the tolerances of outputs() hold.
+  [[nodiscard]] virtual std::optional<Allowance> allowance(std::string_view /*precision*/) const {
+    return std::nullopt;
+  }
+  [[nodiscard]] virtual std::optional<ErrorBound> error_bound(
+      const Problem& /*problem*/, std::string_view /*precision*/) const {
     return std::nullopt;
   }
 };

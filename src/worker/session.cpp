@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "ops/registry.h"
+#include "worker/attention/layout_study.h"
 #include "worker/fixture.h"
 #include "worker/gpu.h"
 #include "worker/timing.h"
@@ -88,6 +89,7 @@ struct Session::Entrant {
   int index = 0;
   const Baseline* baseline = nullptr;
   std::unique_ptr<Plan> plan;
+  std::string_view precision = "exact";
   CopyCall call;
   Sampler sampler;
   Outcome outcome;
@@ -126,6 +128,7 @@ Reply Session::race(const Request& request) {
     entrant.index = static_cast<int>(i);
     if (contender.baseline.empty()) {
       if (!attempt(entrant, [&] { entrant.plan = load_(problem, contender); })) continue;
+      entrant.precision = find_op(problem.op).precision(contender.config);
     } else {
       const auto found = std::ranges::find(baselines, contender.baseline, &Baseline::name);
       if (found == baselines.end()) {
@@ -166,7 +169,7 @@ void Session::check(Entrant& entrant, const Workload& workload) {
     }
   });
   if (!ran) return;
-  entrant.outcome = fixture.judge(outputs);
+  entrant.outcome = fixture.judge(outputs, entrant.precision);
   // A wrong kernel may have written anywhere, and the next one must not take the blame.
   if (entrant.plan && entrant.outcome.status == Status::wrong) {
     fixture_.reset();
@@ -175,7 +178,8 @@ void Session::check(Entrant& entrant, const Workload& workload) {
 }
 
 void Session::check_error_bound(Entrant& entrant, const Problem& problem) {
-  const std::optional<ErrorBound> bound = find_harness(problem.op).error_bound(problem);
+  const std::optional<ErrorBound> bound =
+      find_harness(problem.op).error_bound(problem, entrant.precision);
   if (!bound || entrant.outcome.status != Status::ok) return;
   if (!error_bound_ || error_bound_->problem() != bound->problem) {
     error_bound_.reset();
@@ -184,7 +188,7 @@ void Session::check_error_bound(Entrant& entrant, const Problem& problem) {
   for (const ErrorBoundFixture::Case& tried : error_bound_->cases()) {
     const Tensors outputs = with_outputs(bound->problem, tried.inputs);
     if (!attempt(entrant, [&] { launch(*entrant.plan, outputs); })) return;
-    entrant.outcome.message = error_bound_->objection(tried, outputs);
+    entrant.outcome.message = error_bound_->objection(*bound, tried, outputs);
     if (!entrant.outcome.message.empty()) {
       entrant.outcome.status = Status::wrong;
       return;
@@ -197,6 +201,10 @@ void Session::time(std::span<Entrant> entrants, const Request& request) {
   std::vector<Entrant*> field;
   for (Entrant& entrant : entrants) {
     if (method.rounds == 0 || !entrant.deserves_timing()) continue;
+    if (method.studies_layouts && entrant.plan) {
+      study_layouts(entrant, request);
+      continue;
+    }
     prepare_timing(entrant, request);
     field.push_back(&entrant);
   }
@@ -211,6 +219,19 @@ void Session::time(std::span<Entrant> entrants, const Request& request) {
       attempt(*entrant, [&] { samples.push_back(entrant->sampler.take()); });
     }
   }
+}
+
+// Each round starts with another mode, so that the card's clock favours none.
+void Session::study_layouts(Entrant& entrant, const Request& request) {
+  LayoutStudy study(*entrant.plan, request.workload.problem,
+                    fixture_for(request.workload).inputs());
+  for (int round = 0; round < LayoutTrial::kWarmup + request.method.rounds; ++round) {
+    for (std::size_t turn = 0; turn < LayoutStudy::kModes; ++turn) {
+      const std::size_t mode = (round + turn) % LayoutStudy::kModes;
+      if (!attempt(entrant, [&] { study.run(mode, round >= LayoutTrial::kWarmup); })) return;
+    }
+  }
+  entrant.outcome.layouts = study.results();
 }
 
 void Session::prepare_timing(Entrant& entrant, const Request& request) {

@@ -35,6 +35,7 @@ class Session {
   void check(Entrant& entrant, const Workload& workload);
   void check_error_bound(Entrant& entrant, const Problem& problem);
   void time(std::span<Entrant> entrants, const Request& request);
+  void study_layouts(Entrant& entrant, const Request& request);
   void prepare_timing(Entrant& entrant, const Request& request);
   bool attempt(Entrant& entrant, const std::function<void()>& step);
 

@@ -17,6 +17,8 @@ using Milliseconds = std::chrono::duration<double, std::milli>;
 constexpr std::size_t kMostCalls = 200;
 constexpr int kWarmupCalls = 2;
 
+}  // namespace
+
 double wall_ms(c10::Device device, const std::function<void()>& call) {
   synchronize(device);
   const Clock::time_point start = Clock::now();
@@ -24,8 +26,6 @@ double wall_ms(c10::Device device, const std::function<void()>& call) {
   synchronize(device);
   return Milliseconds(Clock::now() - start).count();
 }
-
-}  // namespace
 
 std::size_t copies_to_outrun_l2(std::int64_t input_bytes, std::int64_t l2_bytes) {
   const std::int64_t copies =

@@ -15,6 +15,9 @@ struct Sampler {
   int warmup = 0;                // untimed calls that went before the first
 };
 
+// The wall clock around one call, from an idle device to an idle device.
+double wall_ms(c10::Device device, const std::function<void()>& call);
+
 // How many copies of inputs this large it takes for no call to find its own in the L2.
 std::size_t copies_to_outrun_l2(std::int64_t input_bytes, std::int64_t l2_bytes);
 

@@ -47,6 +47,30 @@ TEST_F(CliOnFakeGpu, TheExampleGoesFromItsNameToAWinner) {
   EXPECT_EQ(run("export --suite rmsnorm").lines(), 3);
 }
 
+TEST_F(CliOnFakeGpu, AClassIsTunedApartAndNamesWhatServesIt) {
+  const std::string problem = " attention batch=1 seq_len=999 heads=2 head_dim=64 dtype=bf16";
+  EXPECT_EQ(tune("--precision INT8 --template hopper_8bit --evals 1" + problem, {}).size(), 1);
+  const auto answer = [&](const std::string& more) { return run("query" + problem + more).json(); };
+  EXPECT_EQ(answer(" precision=int8")["origin"], "exact");
+  EXPECT_EQ(answer(" precision=int8")["precision"], "int8");
+  EXPECT_EQ(answer(" precision=int8_fp8")["precision"], "int8");
+  EXPECT_EQ(answer("")["precision"], "exact");
+  EXPECT_EQ(run("export").json()["impl"], "tilewright_int8");
+  EXPECT_THAT(run("tune flux --precision int9").err, HasSubstr("int9"));
+  EXPECT_THAT(run("bench rotary --precision int8").err, HasSubstr("whose op has classes"));
+}
+
+TEST_F(CliOnFakeGpu, TheLayoutStudyPrintsEachModesStages) {
+  const auto study = run("bench --layouts --json").json();
+  EXPECT_EQ(study["metadata"]["workload"], "video_37810");
+  EXPECT_EQ(study["results"][0]["timings"]["copy"]["count"], study["iterations"]);
+  EXPECT_EQ(study["results"][0]["layout_attention_total_mean_s"], 0.004);
+  EXPECT_THAT(run("bench --layouts").out, testing::ContainsRegex("strided +total +2.00 ms"));
+  EXPECT_EQ(run("bench").status, 2);
+  script(R"({"*": "wrong"})");
+  EXPECT_EQ(run("bench --layouts").status, 1);
+}
+
 TEST_F(CliOnFakeGpu, AChangedHeaderIsCompiledAgainAndItsWinnerIsStale) {
   EXPECT_EQ(tune("", {scale})[0]["config"]["tile"], 64);
   EXPECT_EQ(run("compile --json", {scale}).json()["cached"], 3);

@@ -1,4 +1,4 @@
-// Kinds of fault that have hit users of similar kernels, each on every template.
+// Kinds of fault that have hit users of similar kernels, each on every 16-bit template.
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
@@ -16,11 +16,12 @@ namespace {
 using attention::kK, attention::kOut, attention::kQ, attention::kV;
 using worker::Tensors;
 
-class Fault : public GpuTest {
+class Fault : public GpuTest, public testing::WithParamInterface<std::string> {
  protected:
   // Draws normal inputs, for the test to change.
   void pose(const std::string& keys) {
-    problem = fixture::problem("attention heads=1 head_dim=64 " + keys);
+    problem =
+        fixture::problem("attention heads=1 head_dim=64 precision=" + GetParam() + " " + keys);
     inputs = worker::attention_inputs(problem, drawn());
     candidates = every_template(problem);
   }
@@ -55,7 +56,7 @@ class Fault : public GpuTest {
   Candidates candidates;
 };
 
-TEST_F(Fault, OffsetsPastThirtyTwoBits) {
+TEST_P(Fault, OffsetsPastThirtyTwoBits) {
   constexpr std::int64_t kStride = std::int64_t{1} << 30;
   if (worker::free_bytes(device()) < 20 * kStride) GTEST_SKIP() << "this needs 20 GB free";
   pose("batch=5 seq_len=128");
@@ -68,7 +69,7 @@ TEST_F(Fault, OffsetsPastThirtyTwoBits) {
   expect_same_bits(spread);
 }
 
-TEST_F(Fault, FullyMaskedRowsAreZero) {
+TEST_P(Fault, FullyMaskedRowsAreZero) {
   pose("seq_len=5 kv_len=2 causal=1 lse=1");
   meet_reference();
   for_each_output([&](const at::Tensor& out) {
@@ -77,7 +78,7 @@ TEST_F(Fault, FullyMaskedRowsAreZero) {
   });
 }
 
-TEST_F(Fault, GarbagePastTheSequencesEnd) {
+TEST_P(Fault, GarbagePastTheSequencesEnd) {
   pose("seq_len=1 kv_len=128 kv_lens=1");
   inputs[attention::kKvLens] = integers({33});
   for (const auto slot : {kK, kV}) inputs[slot].slice(1, 33).zero_();
@@ -92,7 +93,7 @@ TEST_F(Fault, GarbagePastTheSequencesEnd) {
   }
 }
 
-TEST_F(Fault, EmptySequencesInAPackedBatch) {
+TEST_P(Fault, EmptySequencesInAPackedBatch) {
   pose("batch=4 seq_len=1 kv_len=3 heads=4 kv_heads=1 packed=1 total_tokens=2 total_kv_tokens=5");
   inputs[attention::kCuSeqlensQ] = integers({0, 0, 1, 1, 2});
   inputs[attention::kCuSeqlensK] = integers({0, 0, 3, 5, 5});
@@ -100,7 +101,7 @@ TEST_F(Fault, EmptySequencesInAPackedBatch) {
   for_each_output([](const at::Tensor& out) { EXPECT_TRUE(is_all(out[1], 0)); });
 }
 
-TEST_F(Fault, NoKeysOrNoQueriesAtAll) {
+TEST_P(Fault, NoKeysOrNoQueriesAtAll) {
   pose("batch=2 seq_len=70");
   for (const auto slot : {kK, kV}) inputs[slot] = inputs[slot].narrow(1, 0, 0);
   for_each_output([](const at::Tensor& out) { EXPECT_TRUE(is_all(out, 0)); });
@@ -108,7 +109,7 @@ TEST_F(Fault, NoKeysOrNoQueriesAtAll) {
   for_each_output([](const at::Tensor& out) { EXPECT_EQ(out.numel(), 0); });
 }
 
-TEST_F(Fault, StridesOfZero) {
+TEST_P(Fault, StridesOfZero) {
   pose("seq_len=33 heads=8");
   Tensors expanded = inputs;
   for (const auto slot : {kK, kV}) {
@@ -118,7 +119,7 @@ TEST_F(Fault, StridesOfZero) {
   expect_same_bits(expanded);
 }
 
-TEST_F(Fault, CausalAlignment) {
+TEST_P(Fault, CausalAlignment) {
   for (const bool top_left : {false, true}) {
     pose(top_left ? "seq_len=2 kv_len=5 causal=1 top_left=1" : "seq_len=2 kv_len=5 causal=1");
     inputs[kQ].zero_();
@@ -130,7 +131,7 @@ TEST_F(Fault, CausalAlignment) {
   }
 }
 
-TEST_F(Fault, DecodeRepeatsAndAgreesAcrossBatchSizes) {
+TEST_P(Fault, DecodeRepeatsAndAgreesAcrossBatchSizes) {
   pose("batch=32 seq_len=1 kv_len=8192");
   meet_reference();
   for (const auto slot : {kQ, kK, kV}) inputs[slot] = inputs[slot].narrow(0, 7, 1);
@@ -138,7 +139,7 @@ TEST_F(Fault, DecodeRepeatsAndAgreesAcrossBatchSizes) {
   for (int repeat = 0; repeat < 25; ++repeat) expect_same_bits(inputs);
 }
 
-TEST_F(Fault, SoftcapOverflow) {
+TEST_P(Fault, SoftcapOverflow) {
   pose("seq_len=1 kv_len=2 softcap=1");
   inputs.scalars[attention::kSoftcap] = 50;
   inputs[kQ].fill_(32);
@@ -147,7 +148,7 @@ TEST_F(Fault, SoftcapOverflow) {
       [&](const at::Tensor& out) { EXPECT_TRUE(out.select(1, 0).equal(inputs[kV].select(1, 0))); });
 }
 
-TEST_F(Fault, WindowEdgeInMultiTokenDecode) {
+TEST_P(Fault, WindowEdgeInMultiTokenDecode) {
   pose("seq_len=8 kv_len=1100 causal=1 window=1024");
   inputs[kQ].zero_();
   inputs[kV].zero_().select(1, 72).fill_(1);
@@ -157,7 +158,7 @@ TEST_F(Fault, WindowEdgeInMultiTokenDecode) {
   });
 }
 
-TEST_F(Fault, AnotherLayoutOrTypeInOneProcess) {
+TEST_P(Fault, AnotherLayoutOrTypeInOneProcess) {
   for (const char* dtype : {"bf16", "fp16", "bf16"}) {
     pose(std::string("seq_len=128 heads=2 dtype=") + dtype);
     meet_reference();
@@ -169,7 +170,7 @@ TEST_F(Fault, AnotherLayoutOrTypeInOneProcess) {
 }
 
 // Each row then picks one key, whose score is far above the next.
-TEST_F(Fault, HugeScoresOfEitherSign) {
+TEST_P(Fault, HugeScoresOfEitherSign) {
   pose("seq_len=40 kv_len=700");
   const at::Tensor signs = inputs[kQ].select(-1, 0).sign();
   inputs[kQ].zero_().select(-1, 0).copy_(signs.mul(0x1.8p30));
@@ -179,20 +180,47 @@ TEST_F(Fault, HugeScoresOfEitherSign) {
   meet_reference();
 }
 
-TEST_F(Fault, AHugeScoreAfterOrdinaryOnes) {
+TEST_P(Fault, AHugeScoreAfterOrdinaryOnes) {
   pose("seq_len=40 kv_len=700");
   inputs[kQ].select(-1, 0).fill_(3);
   inputs[kK].select(-1, 0).select(1, 500).fill_(0x1.8p50);
   meet_reference();
 }
 
-TEST_F(Fault, PaddingOnTheLeftAndNothingAttended) {
+TEST_P(Fault, PaddingOnTheLeftAndNothingAttended) {
   pose("batch=3 seq_len=600 key_mask=1 causal=1 lse=1");
   const at::Tensor& mask = inputs[attention::kKeyMask].fill_(true);
   mask[0].narrow(0, 0, 333).fill_(false);
   mask[1].fill_(false);
   meet_reference();
 }
+
+TEST_P(Fault, AHiddenFirstBlockAndScoresThatKeepRising) {
+  pose("seq_len=200 kv_len=900 key_mask=1 lse=1");
+  inputs[attention::kKeyMask].fill_(true).narrow(1, 1, 300).fill_(false);
+  inputs[kQ].select(-1, 0).fill_(8);
+  for (const double step : {-1.0, 0.1, 0.3, 2.0}) {
+    inputs[kK].select(-1, 0).copy_(at::arange(900).mul(step).sub(300).view({1, 900, 1}));
+    meet_reference();
+  }
+}
+
+TEST_P(Fault, ValuesNearTheEndsOfTheRange) {
+  pose("seq_len=70 kv_len=400");
+  const at::Tensor plain = inputs[kV].clone();
+  for (const Candidate& candidate : candidates) {
+    inputs[kV].copy_(plain);
+    const at::Tensor expected = attend(candidate, problem, inputs)[kOut];
+    for (const double factor : {0x1p118, 0x1p-60}) {
+      inputs[kV].copy_(plain.mul(factor));
+      EXPECT_TRUE(attend(candidate, problem, inputs)[kOut].equal(expected.mul(factor)))
+          << candidate.config.key() << " at " << factor;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Attention, Fault, testing::Values("exact", "relaxed"),
+                         [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace tilewright

@@ -1,11 +1,14 @@
 #include "gpu/rig.h"
 
 #include <ATen/ops/full.h>
+#include <dlfcn.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "core/paths.h"
 #include "cuda/driver.h"
+#include "ops/attention/scratch.h"
 #include "runtime/compile_pool.h"
 #include "worker/attention/attention.h"
 #include "worker/gpu.h"
@@ -15,8 +18,13 @@ namespace tilewright {
 using attention::kLse, attention::kOut, attention::kQ;
 
 void GpuTest::SetUp() {
+  const bool emulates = environment("TILEWRIGHT_EMULATE").has_value();
+  if (emulates) {
+    ASSERT_NE(dlopen(TILEWRIGHT_EMULATOR, RTLD_NOW), nullptr) << dlerror();
+  }
   if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
   gpu_ = cuda::describe_device(0);
+  if (emulates) return;
   static const at::Device first_gpu = worker::use_gpu(0);
   device_ = first_gpu;
 }
@@ -27,7 +35,9 @@ Candidates GpuTest::load(const std::vector<Request>& requests) const {
   std::vector<std::shared_future<cuda::Compiled>> cubins;
   cubins.reserve(requests.size());
   for (const auto& [problem, config] : requests) {
-    cubins.push_back(pool.submit(find_op(problem.op).source(problem, config, gpu_)));
+    cuda::KernelSource source = find_op(problem.op).source(problem, config, gpu_);
+    if (is_emulated()) source.target.replace(0, 2, "compute");
+    cubins.push_back(pool.submit(source));
   }
   Candidates candidates;
   for (const auto& [problem, config] : requests) {
@@ -54,8 +64,13 @@ Candidates GpuTest::every_template(const Problem& problem) const {
     if (problem.flag("packed")) values["total_tokens"] = seq_len;
     const Problem sized = op.parse(values);
     const std::vector<Config> configs = op.legal_configs(sized, gpu);
-    const auto first = std::ranges::find(configs, name, &Config::template_name);
-    if (first != configs.end()) requests.push_back({sized, *first});
+    const auto first = std::ranges::find_if(configs, [&](const Config& config) {
+      return config.template_name.starts_with(name) &&
+             op.precision(config) == precision_of(problem);
+    });
+    if (first == configs.end() || std::ranges::count(requests, *first, &Request::config) > 0)
+      return;
+    requests.push_back({sized, *first});
   };
   constexpr int kLong = 65536;
   Gpu smallest = gpu_;
@@ -64,8 +79,8 @@ Candidates GpuTest::every_template(const Problem& problem) const {
   add_default("hopper", 1, gpu_);
   add_default("hopper", kLong, gpu_);
   add_default("portable", kLong, gpu_);
-  add_default("portable", kLong, smallest);
-  return load(requests);
+  if (!is_emulated()) add_default("portable", kLong, smallest);
+  return requests.empty() ? every_template(op.more_exact(problem).at(0)) : load(requests);
 }
 
 at::Tensor GpuTest::with_gaps(const at::Tensor& tensor, fixture::Dice& dice) {
@@ -91,7 +106,17 @@ worker::Tensors attend(const Candidate& candidate, const Problem& problem, worke
     inputs[kLse] =
         at::full(q.select(-1, 0).transpose(-1, -2).sizes(), NAN, q.options().dtype(at::kFloat));
   }
-  worker::launch(*candidate.plan, inputs);
+  if (q.is_cuda()) {
+    worker::launch(*candidate.plan, inputs);
+    return inputs;
+  }
+  // PyTorch aligns the host's memory less than a GPU's.
+  const std::size_t bytes = candidate.plan->scratch_bytes(inputs.arguments());
+  std::size_t room = bytes + attention::kScratchAlignment;
+  const at::Tensor buffer = worker::poisoned_bytes(room, q.device());
+  void* scratch = buffer.data_ptr();
+  std::align(attention::kScratchAlignment, bytes, scratch, room);
+  candidate.plan->launch(inputs.arguments(), scratch, nullptr);
   return inputs;
 }
 

@@ -19,7 +19,7 @@ struct Candidate {
 };
 using Candidates = std::vector<Candidate>;
 
-// Skips where there is no GPU.
+// Skips where there is no GPU. With TILEWRIGHT_EMULATE set, tests/emulator stands in for one.
 class GpuTest : public testing::Test {
  protected:
   struct Request {
@@ -29,6 +29,7 @@ class GpuTest : public testing::Test {
 
   void SetUp() override;
 
+  [[nodiscard]] bool is_emulated() const { return device_.is_cpu(); }
   [[nodiscard]] const Gpu& gpu() const { return gpu_; }
   [[nodiscard]] at::Device device() const { return device_; }
   [[nodiscard]] worker::InputOptions drawn(worker::InputKind kind = worker::InputKind::normal,
@@ -42,6 +43,7 @@ class GpuTest : public testing::Test {
 
   // Each attention template's defaults for a short and a long problem of this family, and the
   // portable one's under the 99 KB of the smallest cards. A plan serves any size of its family.
+  // They are those of the problem's precision, or of the closest class that has any.
   [[nodiscard]] Candidates every_template(const Problem& problem) const;
 
   // The same values, in a buffer of NaN with gaps along each axis but the last.

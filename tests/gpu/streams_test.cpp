@@ -14,7 +14,7 @@ namespace {
 using attention::kK, attention::kOut, attention::kQ, attention::kV;
 using worker::InputKind, worker::Tensors;
 
-// Enough tiles to cut some, a padding mask's first launch, and a decode's second.
+// Enough tiles to cut some, the launches before a padding mask or 8 bits, and a decode's second.
 class Streams : public GpuTest, public testing::WithParamInterface<const char*> {
  protected:
   [[nodiscard]] Tensors draw(int seed) const {
@@ -80,7 +80,10 @@ INSTANTIATE_TEST_SUITE_P(
     Attention, Streams,
     testing::Values("attention seq_len=1501 heads=24 head_dim=128",
                     "attention batch=2 seq_len=256 heads=2 head_dim=64 key_mask=1",
-                    "attention seq_len=1 kv_len=4000 heads=32 kv_heads=8 head_dim=128"));
+                    "attention seq_len=1 kv_len=4000 heads=32 kv_heads=8 head_dim=128",
+                    "attention seq_len=1501 heads=24 head_dim=128 precision=relaxed",
+                    "attention seq_len=1501 heads=24 head_dim=128 precision=int8",
+                    "attention seq_len=256 heads=2 head_dim=64 key_mask=1 precision=int8_fp8"));
 
 using Devices = GpuTest;
 

@@ -1,4 +1,6 @@
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
+
+#include <set>
 
 #include "ops/attention/attention.h"
 #include "support/problems.h"
@@ -85,6 +87,39 @@ TEST(Op, ServesNarrowAndWideHeadsOnEveryCard) {
   }
   EXPECT_REFUSAL(attention::op().default_config(attention_with(""), {"T4", 75, 40, 65536}),
                  "sm_80");
+}
+
+std::set<std::string_view> classes_serving(const std::string& keys, const char* target) {
+  const Op& op = attention::op();
+  const Problem problem = attention_with("seq_len=4224 heads=24 head_dim=128 " + keys);
+  const Gpu gpu = gpu_for_target(target);
+  EXPECT_EQ(op.precision(op.default_config(problem, gpu)), "exact");
+  std::set<std::string_view> classes;
+  for (const Config& config : op.legal_configs(problem, gpu)) classes.insert(op.precision(config));
+  return classes;
+}
+
+TEST(Op, AClassAdmitsOnlyKernelsThatAreAsExactAndCanServeIt) {
+  using testing::ElementsAre;
+  EXPECT_THAT(classes_serving("", "sm_90a"), ElementsAre("exact"));
+  EXPECT_THAT(classes_serving("precision=relaxed", "sm_90a"), ElementsAre("exact", "relaxed"));
+  EXPECT_THAT(classes_serving("precision=relaxed dtype=fp16", "sm_90a"), ElementsAre("exact"));
+  EXPECT_THAT(classes_serving("precision=int8", "sm_89"), ElementsAre("exact", "int8"));
+  EXPECT_THAT(classes_serving("precision=int8_fp8", "sm_80"), ElementsAre("exact", "int8"));
+  EXPECT_THAT(classes_serving("precision=INT8_FP8 causal=1 key_mask=1 kv_heads=8", "sm_120"),
+              ElementsAre("exact", "int8", "int8_fp8"));
+  for (const std::string keys : {"head_dim=96", "window=9", "softcap=1", "lse=1", "page_size=16"}) {
+    EXPECT_THAT(classes_serving("precision=int8_fp8 " + keys, "sm_90a"),
+                ElementsAre("exact", "relaxed"));
+  }
+  EXPECT_THAT(classes_serving("precision=int8_fp8 seq_len=1 kv_len=9000", "sm_90a"),
+              ElementsAre("exact"));
+}
+
+TEST(Op, MoreExactClassesComeClosestFirst) {
+  EXPECT_EQ(attention::op().more_exact(attention_with("precision=int8")),
+            (std::vector{attention_with("precision=relaxed"), attention_with("")}));
+  EXPECT_TRUE(attention::op().more_exact(attention_with("")).empty());
 }
 
 TEST(Op, OneCubinServesEveryLengthAndSchedule) {

@@ -11,7 +11,7 @@ namespace {
 
 class Templates : public testing::TestWithParam<const char*> {
  protected:
-  // Compiles each template's default for each problem.
+  // Compiles each template's default for each problem, in the problem's own class.
   static void expect_clean_defaults(const std::vector<std::string>& problems) {
     const Gpu gpu = gpu_for_target(GetParam());
     CompilePool pool(cuda::compile, usable_cores());
@@ -21,6 +21,7 @@ class Templates : public testing::TestWithParam<const char*> {
       const Op& op = find_op(problem.op);
       std::set<std::string> templates;
       for (const Config& config : op.legal_configs(problem, gpu)) {
+        if (op.precision(config) != problem.text("precision", "exact")) continue;
         if (!templates.insert(config.template_name).second) continue;
         compiles[text + " with " + config.key()] = pool.submit(op.source(problem, config, gpu));
       }
@@ -47,6 +48,18 @@ TEST_P(Templates, AttentionCompilesWithoutSpills) {
       long_problem + "head_dim=128 kv_heads=4 causal=1 packed=1 total_tokens=4224 page_size=16",
       "attention seq_len=1 kv_len=8192 heads=32 kv_heads=8 head_dim=128 lse=1 kv_lens=1",
   });
+}
+
+TEST_P(Templates, LessExactAttentionCompilesWithoutSpills) {
+  const int arch = gpu_for_target(GetParam()).arch;
+  std::vector<std::string> problems;
+  for (const std::string precision : {"relaxed", "int8", "int8_fp8"}) {
+    if ((precision == "relaxed" && arch != 90) || (precision == "int8_fp8" && arch < 89)) continue;
+    const std::string problem = "attention seq_len=4224 heads=24 precision=" + precision;
+    problems.push_back(problem + " head_dim=128");
+    problems.push_back(problem + " head_dim=64 kv_heads=8 causal=1 key_mask=1");
+  }
+  expect_clean_defaults(problems);
 }
 
 TEST_P(Templates, RotaryCompilesWithoutSpills) {

@@ -54,6 +54,31 @@ TEST_F(CatalogTest, SaysHowWellItKnows) {
   EXPECT_EQ(ask(attention(4224, {{"dtype", "fp16"}})).origin, Origin::default_config);
 }
 
+TEST_F(CatalogTest, AClassBorrowsFromMoreExactOnesAndNeverFromOthers) {
+  const auto in_class = [](int tokens, const char* name) {
+    return attention(tokens, {{"precision", name}});
+  };
+  const auto served = [&](int tokens, const char* name) {
+    return op.precision(ask(in_class(tokens, name)).config);
+  };
+  ship(fixture::record(attention(1152), 1, 1));
+  ship(fixture::record(attention(36000), 1, 1));
+  EXPECT_EQ(ask(in_class(1152, "int8")).origin, Origin::nearest);
+  EXPECT_EQ(ask(in_class(1152, "int8")).from->workload.problem, attention(1152));
+
+  Record quantized = fixture::record(in_class(37810, "int8"));
+  quantized.config =
+      op.adapt({"hopper_8bit", {}}, quantized.workload.problem, fixture::hopper()).value();
+  quantized.template_hash = op.find_template("hopper_8bit")->hash;
+  keep(quantized);
+  EXPECT_EQ(served(37810, "int8"), "int8");
+  EXPECT_EQ(served(36000, "int8"), "int8");
+  EXPECT_EQ(served(37810, "int8_fp8"), "int8");
+  EXPECT_EQ(served(37810, "relaxed"), "exact");
+  EXPECT_EQ(served(37810, "exact"), "exact");
+  EXPECT_EQ(served(1152, "int8"), "exact");  // too short to repay quantising
+}
+
 TEST_F(CatalogTest, TheNearestLengthServesWhoeverTunedIt) {
   keep(fixture::record(attention(256)));
   Record near = fixture::record(attention(4200));

@@ -43,7 +43,11 @@ class CpuPlan final : public Plan {
       const std::int64_t rows = results[output.slot].size(1) - (flaw_ == "skips_last_row" ? 1 : 0);
       const at::Tensor written = tensors[output.slot].narrow(1, 0, rows);
       written.copy_(results[output.slot].narrow(1, 0, rows));
-      if (flaw_ == "one_percent_off") written.mul_(1.01);
+      if (flaw_.starts_with("one_percent_off")) written.mul_(1.01);
+      if (flaw_.starts_with("two_percent_off")) written.mul_(1.02);
+      if (flaw_.starts_with("zeroes_a_row")) written[0][7][0].zero_();
+      if (flaw_ == "minds_the_layout" && tensors[0].stride(1) < tensors[0].stride(2))
+        written.neg_();
       if (flaw_ == "trusts_scratch") written.add_(*static_cast<const float*>(scratch));
       if (flaw_ == "writes_anywhere") written.zero_();
     }
@@ -97,7 +101,7 @@ TEST_F(SessionTest, PoisonExposesWhatAConfigLeavesUnwrittenOrReadsUnset) {
       serve({"right", "skips_last_row", "trusts_scratch"}, {Timing::host, 3});
   EXPECT_EQ(outcomes[0].status, Status::ok);
   EXPECT_EQ(outcomes[0].samples_ms.size(), 3);
-  EXPECT_THAT(metric_names(outcomes[0]), testing::ElementsAre("absmax", "mae", "mse"));
+  EXPECT_THAT(metric_names(outcomes[0]), testing::ElementsAre("absmax", "mae", "mse", "rel_l1"));
   EXPECT_EQ(outcomes[1].status, Status::wrong);
   EXPECT_THAT(outcomes[1].message, HasSubstr("128 of the 4224 elements"));
   EXPECT_TRUE(outcomes[1].samples_ms.empty());
@@ -119,13 +123,48 @@ TEST_F(SessionTest, TheErrorBoundCatchesWhatTheToleranceLetsPass) {
   EXPECT_EQ(outcomes[1].status, Status::ok) << outcomes[1].message;
 }
 
+TEST_F(SessionTest, AConfigIsHeldToItsOwnClassWhateverTheProblemAllows) {
+  workload.problem.values["precision"] = "int8_fp8";
+  Request request{workload, {}, {.checks_error_bound = true}};
+  for (const char* name : {"one_percent_off", "one_percent_off_relaxed", "one_percent_off_8bit",
+                           "two_percent_off_8bit", "zeroes_a_row_8bit"}) {
+    request.contenders.push_back({.config = {name, {{"fp8", 0}}}});
+  }
+  request.contenders.push_back({.config = {"two_percent_off_8bit", {{"fp8", 1}}}});
+  std::vector<Status> statuses;
+  for (const Outcome& outcome : session.serve(request).outcomes) statuses.push_back(outcome.status);
+  using enum Status;
+  EXPECT_THAT(statuses, testing::ElementsAre(wrong, wrong, ok, wrong, wrong, ok));
+}
+
+TEST_F(SessionTest, TheLayoutStudyTimesEachStageAndComparesTheOutputs) {
+  workload.conditions.layout = Layout::fused_qkv;
+  const Method method{.timing = Timing::host, .rounds = 5, .studies_layouts = true};
+  const std::vector<Outcome> outcomes = serve({"right", "minds_the_layout"}, method);
+  std::vector<std::string> stages;
+  for (const LayoutTrial& trial : outcomes[0].layouts) {
+    EXPECT_EQ(trial.max_difference, 0);
+    EXPECT_THAT(trial.q_shape, testing::ElementsAre(1, 33, 2, 64));
+    EXPECT_THAT(trial.output_shape, testing::ElementsAre(33, 128));
+    for (const auto& [stage, times] : trial.stages_ms) EXPECT_EQ(times.size(), 5) << stage;
+    stages.push_back(trial.mode + " " + trial.stages_ms.front().first);
+  }
+  EXPECT_THAT(stages,
+              testing::ElementsAre("hnd q_transpose_contiguous", "sage_nhd q_nhd_contiguous",
+                                   "sage_strided_nhd attention_kernel"));
+  EXPECT_GT(outcomes[1].layouts.at(1).max_difference, 1);
+  use_rotary(0);
+  EXPECT_THROW(serve({"right"}, method), Error);
+}
+
 TEST_F(SessionTest, EveryCheckOfAnInPlaceOpStartsFromTheSameData) {
   use_rotary(1);
   for (int i = 0; i < 2; ++i) {
     const Outcome outcome = serve({"right"}, {Timing::host, 2})[0];
     EXPECT_EQ(outcome.status, Status::ok) << outcome.message;
     EXPECT_THAT(metric_names(outcome),
-                testing::ElementsAre("absmax_q", "absmax_k", "mae_q", "mae_k", "mse_q", "mse_k"));
+                testing::ElementsAre("absmax_q", "absmax_k", "mae_q", "mae_k", "mse_q", "mse_k",
+                                     "rel_l1_q", "rel_l1_k"));
   }
 }
 

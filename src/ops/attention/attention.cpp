@@ -5,8 +5,10 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/names.h"
 #include "ops/attention/cost.h"
 #include "ops/attention/plan.h"
+#include "ops/attention/precision.h"
 #include "ops/tensor_check.h"
 
 namespace tilewright::attention {
@@ -18,6 +20,13 @@ constexpr int kMaxHeadDim = 256;
 constexpr int kSmallestPage = 16;
 // Positions add two lengths and a window, in an int.
 constexpr int kMaxWindow = 1 << 29;
+
+Key precision_key() {
+  Key key{.name = "precision", .fallback = "exact"};
+  for (const std::string_view name : names_of(Precision{}))
+    key.choices.push_back({std::string(name)});
+  return key;
+}
 
 Keys attention_keys() {
   const Value none = std::int64_t{0};
@@ -44,15 +53,24 @@ Keys attention_keys() {
        .least = 0,
        .most = kMaxSize,
        .fallback_key = "total_tokens"},
-      {.name = "precision", .choices = {{"exact"}}, .fallback = "exact"},
+      precision_key(),
   });
 }
 
-// In the order of preference: each is legal only where it beats those after it.
+// The default is the first that is legal. An exact one always is, so a less exact kernel is served
+// only once a tuning has checked it and found it faster.
 std::vector<Template> attention_templates() {
   return {builtin_template("attention", "decode", kLaunchVersion),
           builtin_template("attention", "hopper", kLaunchVersion),
-          builtin_template("attention", "portable", kLaunchVersion)};
+          builtin_template("attention", "portable", kLaunchVersion),
+          builtin_template("attention", "hopper_relaxed", kLaunchVersion),
+          builtin_template("attention", "hopper_8bit", kLaunchVersion),
+          builtin_template("attention", "portable_8bit", kLaunchVersion)};
+}
+
+bool can_quantize(const Shape& shape) {
+  return (shape.head_dim == 64 || shape.head_dim == 128) && shape.window == 0 && !shape.softcap &&
+         !shape.lse && !shape.kv_lens && !shape.packed;
 }
 
 void check_packing(const Shape& shape) {
@@ -85,7 +103,10 @@ class AttentionOp final : public Op {
 
   [[nodiscard]] double distance(const Problem& wanted, const Problem& tuned, const Config& winner,
                                 const Gpu& gpu) const override {
-    return transfer_cost(Shape(wanted), Shape(tuned), winner, gpu);
+    // About what each class gains on the one before it.
+    constexpr double kCostOfAClass = 0.08;
+    const int classes = static_cast<int>(allowed_by(wanted)) - static_cast<int>(allowed_by(tuned));
+    return kCostOfAClass * classes + transfer_cost(Shape(wanted), Shape(tuned), winner, gpu);
   }
 
   [[nodiscard]] std::vector<Buffer> buffers(const Problem& problem) const override {
@@ -130,6 +151,20 @@ class AttentionOp final : public Op {
     values["kv_heads"] = kv_heads;
     values["heads"] = kv_heads * shape.group_size();
     return parse(values);
+  }
+
+  [[nodiscard]] std::string_view precision(const Config& config) const override {
+    return name_of(kept_by(config));
+  }
+
+  [[nodiscard]] std::vector<Problem> more_exact(const Problem& problem) const override {
+    std::vector<Problem> problems;
+    for (int rank = static_cast<int>(allowed_by(problem)) - 1; rank >= 0; --rank) {
+      Values& values = problems.emplace_back(problem).values;
+      values["precision"] = std::string(name_of(static_cast<Precision>(rank)));
+      if (rank == 0) values.erase("precision");  // a key leaves out defaults
+    }
+    return problems;
   }
 
  protected:
@@ -178,7 +213,12 @@ class AttentionOp final : public Op {
 
   [[nodiscard]] Parameters sizes(const Problem& problem) const override {
     const Shape shape(problem);
-    return {{"seq_len", shape.seq_len},
+    const Precision allowed = allowed_by(problem);
+    return {{"allows_relaxed", allowed >= Precision::relaxed},
+            {"allows_int8", allowed >= Precision::int8},
+            {"allows_fp8", allowed >= Precision::int8_fp8},
+            {"can_quantize", can_quantize(shape)},
+            {"seq_len", shape.seq_len},
             {"kv_len", shape.kv_len},
             {"lanes", std::int64_t{shape.batch} * shape.kv_heads},
             {"all_rows", shape.tokens() * shape.heads}};

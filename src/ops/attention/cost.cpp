@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/attention/precision.h"
+
 namespace tilewright::attention {
 namespace {
 
@@ -25,7 +27,7 @@ double padding_factor(const Shape& shape, const Config& config, const Gpu& gpu) 
     return config.parameters.contains(name) ? std::max(config.at(name), 1) : absent;
   };
   if (config.template_name == "decode") return 1;
-  const bool is_hopper = config.template_name == "hopper";
+  const bool is_hopper = config.template_name.starts_with("hopper");
   const double cluster = setting("cluster", 1);
   const double rows = is_hopper ? 64 * setting("groups", 2) * cluster
                                 : 16 * setting("warps", 4) * setting("strips", 1);
@@ -45,6 +47,15 @@ double padding_factor(const Shape& shape, const Config& config, const Gpu& gpu) 
   return blocks_a_worker * keys * rows * workers / (lanes * lane_rows * keys_seen(shape));
 }
 
+// The logarithm of how much quantising the keys, and with FP8 the values, lengthens a call.
+double quantizing_cost(const Shape& shape, Precision precision) {
+  if (!is_quantized(precision)) return 0;
+  // Quantising a key moves 5 bytes a channel, and a GPU does some 360 operations in a byte's time.
+  constexpr double kRowsAsCostly = 5 * 360 / 4.0;
+  const double rows_a_key = shape.seq_len * keys_seen(shape) / shape.kv_len * shape.group_size();
+  return std::log1p((precision == Precision::int8_fp8 ? 2 : 1) * kRowsAsCostly / rows_a_key);
+}
+
 }  // namespace
 
 Work work_of(const Shape& shape) {
@@ -56,8 +67,8 @@ Work work_of(const Shape& shape) {
           .bytes = 4 * (tokens * shape.heads + stored_keys * shape.kv_heads) * shape.head_dim};
 }
 
-// In fractions of the run time: what the winner would lose to padding, and a little for each
-// doubling of a size, since other tiles may then be better.
+// In fractions of the run time: what the winner would lose to padding and to quantising for fewer
+// rows, and a little for each doubling of a size, since other tiles may then be better.
 double transfer_cost(const Shape& wanted, const Shape& tuned, const Config& winner,
                      const Gpu& gpu) {
   constexpr double kCostOfDoubling = 0.02;
@@ -67,7 +78,9 @@ double transfer_cost(const Shape& wanted, const Shape& tuned, const Config& winn
                        doublings(static_cast<double>(wanted.tokens()) / wanted.seq_len,
                                  static_cast<double>(tuned.tokens()) / tuned.seq_len);
   if (apart == 0) return 0;
-  return kCostOfDoubling * apart + std::log(padding_factor(wanted, winner, gpu));
+  const Precision precision = kept_by(winner);
+  return kCostOfDoubling * apart + std::log(padding_factor(wanted, winner, gpu)) +
+         std::max(0.0, quantizing_cost(wanted, precision) - quantizing_cost(tuned, precision));
 }
 
 }  // namespace tilewright::attention

@@ -12,7 +12,6 @@ using kernel::Divisor;
 
 // What a kernel can count on keeping in the L2 of the cards that it serves.
 constexpr std::int64_t kCacheBytes = std::int64_t{24} << 20;
-constexpr std::size_t kScratchAlignment = 256;
 
 int optional_setting(const Config& settings, std::string_view name, int absent) {
   return settings.parameters.contains(name) ? settings.at(name) : absent;
@@ -67,8 +66,8 @@ Layout::Layout(const Shape& shape, int mask_keys, const Tiling& tiling)
 
   if (shape.key_mask) {
     mask_words_ = ceil_div(mask_keys + kernel::KeyMaskParameters::kSpareKeys, 32);
-    summaries_ = reserve(sizeof(kernel::KeyMaskSummary) * shape.batch);
-    bits_ = reserve(sizeof(kernel::u32) * mask_words_ * shape.batch);
+    summaries_ = scratch_.reserve(sizeof(kernel::KeyMaskSummary) * shape.batch);
+    bits_ = scratch_.reserve(sizeof(kernel::u32) * mask_words_ * shape.batch);
   }
   if (tiling.decode_blocks > 0) {
     split_keys(shape, tiling);
@@ -78,8 +77,8 @@ Layout::Layout(const Shape& shape, int mask_keys, const Tiling& tiling)
                                    tiling.cuts);
   blocks_ = schedule_.workers.value * tiling.cluster;
   if (schedule_.cuts()) {
-    states_ = reserve(static_cast<std::size_t>(tiling.handover_bytes) * blocks_);
-    flags_ = reserve(sizeof(kernel::u64) * blocks_);
+    states_ = scratch_.reserve(static_cast<std::size_t>(tiling.handover_bytes) * blocks_);
+    flags_ = scratch_.reserve(sizeof(kernel::u64) * blocks_);
   }
 }
 
@@ -98,31 +97,22 @@ void Layout::split_keys(const Shape& shape, const Tiling& tiling) {
   blocks_ = tiles_ * parts;
   if (parts == 1) return;
   combine_blocks_ = tiles_ * rows;
-  outputs_ = reserve(all_rows * parts * tiling.channels * sizeof(float));
-  statistics_ = reserve(all_rows * parts * 2 * sizeof(float));
-}
-
-std::size_t Layout::reserve(std::size_t bytes) {
-  const std::size_t offset = scratch_bytes_;
-  scratch_bytes_ += (bytes + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment;
-  return offset;
+  outputs_ = scratch_.reserve(all_rows * parts * tiling.channels * sizeof(float));
+  statistics_ = scratch_.reserve(all_rows * parts * 2 * sizeof(float));
 }
 
 void Layout::apply(kernel::AttentionParameters& parameters, void* scratch) const {
-  const auto place = [&]<class Type>(Type*& pointer, std::size_t offset) {
-    pointer = reinterpret_cast<Type*>(static_cast<char*>(scratch) + offset);
-  };
   parameters.lanes_a_sequence = lanes_a_sequence_;
   parameters.order = order_;
   parameters.schedule = schedule_;
   parameters.split = split_;
   parameters.key_mask.words = mask_words_;
-  place(parameters.key_mask.summaries, summaries_);
-  place(parameters.key_mask.bits, bits_);
-  place(parameters.handover.states, states_);
-  place(parameters.handover.flags, flags_);
-  place(parameters.split.outputs, outputs_);
-  place(parameters.split.statistics, statistics_);
+  point_at(parameters.key_mask.summaries, scratch, summaries_);
+  point_at(parameters.key_mask.bits, scratch, bits_);
+  point_at(parameters.handover.states, scratch, states_);
+  point_at(parameters.handover.flags, scratch, flags_);
+  point_at(parameters.split.outputs, scratch, outputs_);
+  point_at(parameters.split.statistics, scratch, statistics_);
   if (schedule_.cuts()) parameters.handover.nonce = next_nonce();
 }
 

@@ -4,6 +4,7 @@
 
 #include "attention/parameters.cuh"
 #include "ops/attention/attention.h"
+#include "ops/attention/scratch.h"
 
 namespace tilewright::attention {
 
@@ -30,12 +31,11 @@ class Layout {
 
   [[nodiscard]] int blocks() const { return blocks_; }
   [[nodiscard]] int combine_blocks() const { return combine_blocks_; }
-  [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
+  [[nodiscard]] std::size_t scratch_bytes() const { return scratch_.bytes(); }
 
   void apply(kernel::AttentionParameters& parameters, void* scratch) const;
 
  private:
-  std::size_t reserve(std::size_t bytes);
   void split_keys(const Shape& shape, const Tiling& tiling);
 
   int tiles_ = 0, blocks_ = 0, combine_blocks_ = 0, mask_words_ = 0;
@@ -44,7 +44,7 @@ class Layout {
   kernel::Schedule schedule_{};
   kernel::SplitParameters split_{};
 
-  std::size_t scratch_bytes_ = 0;
+  ScratchMap scratch_;
   std::size_t summaries_ = 0, bits_ = 0, states_ = 0, flags_ = 0, outputs_ = 0, statistics_ = 0;
 };
 

@@ -1,65 +1,17 @@
 #include "ops/attention/plan.h"
 
-#include <array>
 #include <optional>
 
 #include "core/error.h"
-#include "cuda/driver.h"
 #include "cuda/kernel.h"
 #include "ops/attention/binding.h"
 #include "ops/attention/layout.h"
+#include "ops/attention/precision.h"
+#include "ops/attention/quantizer.h"
+#include "ops/attention/tensor_maps.h"
 
 namespace tilewright::attention {
 namespace {
-
-struct MapAxis {
-  int size;
-  kernel::i64 stride;
-  int box;
-};
-
-// Boxes are 64 channels wide, in the swizzle that the kernel reads.
-void encode(kernel::TensorMap& map, char* data, int head_dim, MapAxis inner, MapAxis middle,
-            MapAxis outer) {
-  std::array<cuuint64_t, 4> sizes{static_cast<cuuint64_t>(head_dim)};
-  std::array<cuuint64_t, 3> strides{};
-  std::array<cuuint32_t, 4> box{64};
-  constexpr std::array<cuuint32_t, 4> kSteps{1, 1, 1, 1};
-  std::size_t index = 0;
-  for (const MapAxis& axis : {inner, middle, outer}) {
-    strides.at(index++) = axis.stride;
-    sizes.at(index) = axis.size;
-    box.at(index) = axis.box;
-  }
-  cuda::check(cuda::driver().cuTensorMapEncodeTiled(
-                  reinterpret_cast<CUtensorMap*>(&map), CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, data,
-                  sizes.data(), strides.data(), box.data(), kSteps.data(),
-                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-              "describing a tensor");
-}
-
-void encode_maps(kernel::HopperParameters& hopper, const Shape& shape, int pack, int box_keys) {
-  constexpr int kGroupRows = 64;
-  const kernel::AttentionParameters& p = hopper.attention;
-  const int batch = shape.packed ? 1 : shape.batch;
-  encode(hopper.q, p.q.data, shape.head_dim, {shape.heads, p.q.head_stride, pack},
-         {shape.packed ? shape.total_tokens : shape.seq_len, p.q.token_stride, kGroupRows / pack},
-         {batch, p.q.batch_stride, 1});
-  if (shape.kv_len == 0) {
-    // No map can be empty. These are only prefetched.
-    hopper.k = hopper.v = hopper.q;
-    return;
-  }
-  const bool is_paged = shape.page_size > 0;
-  const int unpaged_keys = shape.packed ? shape.total_kv_tokens : shape.kv_len;
-  for (const auto& [map, rows] : {std::pair{&hopper.k, &p.k}, std::pair{&hopper.v, &p.v}}) {
-    encode(*map, rows->data, shape.head_dim,
-           {is_paged ? shape.page_size : unpaged_keys, rows->token_stride, box_keys},
-           {shape.kv_heads, rows->head_stride, 1},
-           {is_paged ? p.pages : batch, rows->batch_stride, 1});
-  }
-}
 
 cuda::BlockShape block_shape(const Config& settings) {
   return {.threads = settings.at("threads"),
@@ -75,7 +27,7 @@ class AttentionPlan final : public Plan {
         module_(cubin),
         attend_(module_, "attention", block_shape(settings), gpu),
         tiling_(settings, attend_.resident_blocks() / block_shape(settings).cluster, gpu.sm_count),
-        box_keys_(settings.template_name == "hopper" ? settings.at("box_keys") : 0) {
+        box_keys_(settings.template_name.starts_with("hopper") ? settings.at("box_keys") : 0) {
     if (family.key_mask) {
       summarize_.emplace(module_, "summarize_key_mask",
                          cuda::BlockShape{kernel::KeyMaskParameters::kThreads}, gpu);
@@ -84,37 +36,63 @@ class AttentionPlan final : public Plan {
       combine_.emplace(module_, "combine",
                        cuda::BlockShape{kernel::SplitParameters::kCombineThreads}, gpu);
     }
+    if (is_quantized(kept_by(settings))) quantizer_.emplace(module_, settings, gpu);
   }
 
   [[nodiscard]] std::size_t scratch_bytes(const Arguments& arguments) const override {
-    const std::optional<Layout> layout = layout_of(Binding(family_, arguments));
-    return layout ? layout->scratch_bytes() : 0;
+    const Binding call(family_, arguments);
+    const std::optional<Layout> layout = layout_of(call);
+    return layout ? scratch_bytes(call.shape, *layout) : 0;
   }
 
   void launch(const Arguments& arguments, void* scratch, CUstream stream) const override {
     Binding call(family_, arguments);
     const std::optional<Layout> layout = layout_of(call);
     if (!layout) return;
-    if (layout->scratch_bytes() > 0 &&
-        (scratch == nullptr || reinterpret_cast<std::uintptr_t>(scratch) % 256 != 0)) {
-      throw Error(ErrorKind::usage, "scratch must be {} bytes aligned to 256, but is at {}",
-                  layout->scratch_bytes(), scratch);
+    const std::size_t bytes = scratch_bytes(call.shape, *layout);
+    if (bytes > 0 && (scratch == nullptr ||
+                      reinterpret_cast<std::uintptr_t>(scratch) % kScratchAlignment != 0)) {
+      throw Error(ErrorKind::usage, "scratch must be {} bytes aligned to {}, but is at {}", bytes,
+                  kScratchAlignment, scratch);
     }
     layout->apply(call.parameters, scratch);
-    kernel::HopperParameters hopper{.q = {}, .k = {}, .v = {}, .attention = call.parameters};
-    void* parameters = &call.parameters;
-    if (box_keys_ > 0) {
-      encode_maps(hopper, call.shape, tiling_.pack, box_keys_);
-      parameters = &hopper;
-    }
     if (summarize_) summarize_->launch(call.shape.batch, &call.parameters, stream);
-    attend_.launch(layout->blocks(), parameters, stream);
+    if (quantizer_) {
+      char* codes = static_cast<char*>(scratch) + layout->scratch_bytes();
+      kernel::QuantizedParameters parameters = quantizer_->launch(call, codes, stream);
+      if (box_keys_ > 0 && call.shape.kv_len > 0) {
+        map_keys(parameters.v, call.parameters.v, call.shape, 0, box_keys_);
+      }
+      attend_.launch(layout->blocks(), &parameters, stream);
+    } else if (box_keys_ > 0) {
+      kernel::HopperParameters parameters = with_maps(call);
+      attend_.launch(layout->blocks(), &parameters, stream);
+    } else {
+      attend_.launch(layout->blocks(), &call.parameters, stream);
+    }
     if (combine_ && layout->combine_blocks() > 0) {
       combine_->launch(layout->combine_blocks(), &call.parameters, stream);
     }
   }
 
  private:
+  [[nodiscard]] std::size_t scratch_bytes(const Shape& shape, const Layout& layout) const {
+    return layout.scratch_bytes() + (quantizer_ ? quantizer_->scratch_bytes(shape) : 0);
+  }
+
+  [[nodiscard]] kernel::HopperParameters with_maps(const Binding& call) const {
+    const kernel::AttentionParameters& p = call.parameters;
+    kernel::HopperParameters hopper{.q = {}, .k = {}, .v = {}, .attention = p};
+    map_queries(hopper.q, p.q, call.shape, tiling_.pack);
+    if (call.shape.kv_len == 0) {
+      hopper.k = hopper.v = hopper.q;  // no map can be empty, and these are only prefetched
+    } else {
+      map_keys(hopper.k, p.k, call.shape, p.pages, box_keys_);
+      map_keys(hopper.v, p.v, call.shape, p.pages, box_keys_);
+    }
+    return hopper;
+  }
+
   // Empty if there is nothing to do.
   [[nodiscard]] std::optional<Layout> layout_of(const Binding& call) const {
     if (call.shape.batch == 0 || call.shape.tokens() == 0) return std::nullopt;
@@ -125,8 +103,9 @@ class AttentionPlan final : public Plan {
   cuda::Module module_;
   cuda::Kernel attend_;
   std::optional<cuda::Kernel> summarize_, combine_;
+  std::optional<Quantizer> quantizer_;
   Tiling tiling_;
-  int box_keys_;  // 0 unless the kernel loads through TMA
+  int box_keys_;  // 0 unless the kernel reads through tensor maps
 };
 
 }  // namespace

@@ -1,9 +1,28 @@
 #include <algorithm>
 
+#include "core/names.h"
+#include "ops/attention/precision.h"
 #include "worker/attention/attention.h"
 
 namespace tilewright::worker {
 namespace {
+
+using attention::Precision;
+
+// The limits on normal inputs are the classes' promise; the others leave a margin over what the
+// arithmetic gives. A spike's error rests on a few keys, whose one large channel sets their scale.
+std::map<InputKind, double> l1_limits(Precision precision) {
+  using enum InputKind;
+  if (precision == Precision::int8) {
+    return {{normal, 0.015}, {published, 0.035}, {sharp, 0.04},    {sink, 0.01},
+            {spike, 0.15},   {big_v, 0.04},      {negative, 0.035}};
+  }
+  if (precision == Precision::int8_fp8) {
+    return {{normal, 0.04}, {published, 0.05}, {sharp, 0.06},   {sink, 0.04},
+            {spike, 0.15},  {big_v, 0.06},     {negative, 0.06}};
+  }
+  return {};
+}
 
 // Enough keys for several blocks and a ragged last one, and enough rows that the ratio of two
 // errors is steady. All long problems of a family shrink to the same one.
@@ -51,9 +70,20 @@ class AttentionHarness final : public Harness {
     return attention_baselines(problem);
   }
 
-  [[nodiscard]] std::optional<ErrorBound> error_bound(const Problem& problem) const override {
-    return ErrorBound{shrunken(problem), "flash", 1.1,
-                      input_kinds(attention::Shape(problem).dtype)};
+  [[nodiscard]] std::optional<Allowance> allowance(std::string_view precision) const override {
+    // The published values reach about 20, and a wrong row misses by as much.
+    constexpr Tolerance kRelaxed{.rtol = 0.02, .atol = 0.06}, kQuantized{.rtol = 0.02, .atol = 4};
+    const Precision kept = parse_name<Precision>(precision, "precision");
+    if (kept == Precision::exact) return std::nullopt;
+    if (kept == Precision::relaxed) return Allowance{kRelaxed, 0x1p-8};
+    return Allowance{kQuantized, l1_limits(kept).at(InputKind::published)};
+  }
+
+  [[nodiscard]] std::optional<ErrorBound> error_bound(const Problem& problem,
+                                                      std::string_view precision) const override {
+    const Precision kept = parse_name<Precision>(precision, "precision");
+    return ErrorBound{shrunken(problem), "flash", kept == Precision::exact ? 1.1 : 1.5,
+                      input_kinds(attention::Shape(problem).dtype), l1_limits(kept)};
   }
 };
 

@@ -32,6 +32,11 @@ Outcome perform(const json& act, const Method& method, const Channel& channel) {
   if (act == "wrong" || (act == "fast_but_inexact" && method.checks_error_bound)) {
     return {.status = Status::wrong, .message = "scripted"};
   }
+  if (method.studies_layouts) {
+    const std::vector times(method.rounds, act.get<double>());
+    return {.layouts = {{"copied", {{"copy", times}, {"kernel", times}}},
+                        {"strided", {{"kernel", times}}}}};
+  }
   return {.samples_ms = std::vector(method.rounds, act.is_number() ? act.get<double>() : 0.01)};
 }
 

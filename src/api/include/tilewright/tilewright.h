@@ -112,7 +112,7 @@ typedef struct TwAnswer {
   uint32_t stale;  // TwStale: what has changed since the winner was timed
   const char* template_name;
   const char* config;        // "hopper cluster=1 cut=1 ..."
-  const char* precision;     // "exact"
+  const char* precision;     // the config's class: the one asked for, or a more exact one
   const char* from_problem;  // what the winner was tuned for, and where; "" for a default
   const char* from_gpu;
   double lat_ms;                // 0 unless the origin is exact

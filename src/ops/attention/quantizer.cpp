@@ -1,0 +1,75 @@
+#include "ops/attention/quantizer.h"
+
+#include <algorithm>
+
+#include "ops/attention/scratch.h"
+
+namespace tilewright::attention {
+
+using kernel::ceil_div;
+using kernel::Divisor;
+using kernel::QuantizedParameters;
+
+struct Quantizer::Places {
+  int parts = 0, blocks = 0;  // of one head
+  std::size_t surveys = 0, attended = 0, keys = 0, values = 0, scales = 0;
+  ScratchMap scratch;
+};
+
+Quantizer::Quantizer(const cuda::Module& module, const Config& settings, const Gpu& gpu)
+    : keys_(settings.at("keys")),
+      has_fp8_(settings.at("fp8") != 0),
+      survey_blocks_(settings.at("survey_fill") * gpu.sm_count),
+      survey_(module, "survey_channels", {QuantizedParameters::kSurveyThreads}, gpu),
+      quantize_(module, "quantize", {QuantizedParameters::kThreadsAKey * keys_}, gpu) {}
+
+Quantizer::Places Quantizer::places(const Shape& shape) const {
+  // Every block that quantises reads all of its head's parts.
+  constexpr int kMostParts = 16;
+  constexpr int kFewestKeys = 256;
+  const int heads = shape.batch * shape.kv_heads;
+  Places places;
+  places.parts =
+      std::clamp(std::min(survey_blocks_ / heads, shape.kv_len / kFewestKeys), 1, kMostParts);
+  places.blocks = ceil_div(shape.kv_len, keys_);
+  const auto reserve = [&](std::size_t count, std::size_t bytes) {
+    return places.scratch.reserve(heads * count * bytes);
+  };
+  const auto channels = static_cast<std::size_t>(shape.head_dim);
+  places.surveys = reserve(places.parts, channels * sizeof(kernel::ChannelSurvey));
+  places.attended = reserve(places.parts, sizeof(float));
+  places.keys = reserve(places.blocks, keys_ * channels + QuantizedParameters::kScaleBytes);
+  if (has_fp8_) {
+    places.values = reserve(places.blocks, keys_ * channels);
+    places.scales = reserve(channels, sizeof(kernel::ValueScale));
+  }
+  return places;
+}
+
+std::size_t Quantizer::scratch_bytes(const Shape& shape) const {
+  return places(shape).scratch.bytes();
+}
+
+QuantizedParameters Quantizer::launch(const Binding& call, void* scratch, CUstream stream) const {
+  const Shape& shape = call.shape;
+  QuantizedParameters parameters{};
+  parameters.attention = call.parameters;
+  if (shape.kv_len == 0) return parameters;
+
+  const Places at = places(shape);
+  parameters.kv_heads = Divisor::of(shape.kv_heads);
+  parameters.parts = Divisor::of(at.parts);
+  parameters.blocks = Divisor::of(at.blocks);
+  parameters.keys_a_part = ceil_div(shape.kv_len, at.parts);
+  point_at(parameters.surveys, scratch, at.surveys);
+  point_at(parameters.attended, scratch, at.attended);
+  point_at(parameters.keys, scratch, at.keys);
+  point_at(parameters.values, scratch, at.values);
+  point_at(parameters.scales, scratch, at.scales);
+  const int heads = shape.batch * shape.kv_heads;
+  survey_.launch(heads * at.parts, &parameters, stream);
+  quantize_.launch(heads * at.blocks, &parameters, stream);
+  return parameters;
+}
+
+}  // namespace tilewright::attention

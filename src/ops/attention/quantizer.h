@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+
+#include "attention/quantized_parameters.cuh"
+#include "cuda/kernel.h"
+#include "ops/attention/binding.h"
+
+namespace tilewright::attention {
+
+// The launches that turn a call's keys, and with FP8 its values, into 8 bits.
+class Quantizer {
+ public:
+  // `settings` holds all that the module was compiled with. The module must outlive this.
+  Quantizer(const cuda::Module& module, const Config& settings, const Gpu& gpu);
+
+  [[nodiscard]] std::size_t scratch_bytes(const Shape& shape) const;
+
+  // Queues the work, and gives the attention kernel's parameters, but for their tensor map.
+  kernel::QuantizedParameters launch(const Binding& call, void* scratch, CUstream stream) const;
+
+ private:
+  struct Places;
+  [[nodiscard]] Places places(const Shape& shape) const;
+
+  int keys_;
+  bool has_fp8_;
+  int survey_blocks_;  // how many a survey aims for
+  cuda::Kernel survey_, quantize_;
+};
+
+}  // namespace tilewright::attention
