@@ -4,14 +4,18 @@ from tilewright import _imports, _transformers
 from tilewright._attention import attention
 from tilewright._counts import Counts, counts, reset_counts
 from tilewright._patch import Patch, patch
+from tilewright._precision import Choice, Trial, choose_precision
 from tilewright._rotary import rotary
 from tilewright._sdpa import scaled_dot_product_attention
 from tilewright._tuning import query, reload, tune
 
 __all__ = [
+    "Choice",
     "Counts",
     "Patch",
+    "Trial",
     "attention",
+    "choose_precision",
     "counts",
     "patch",
     "query",

@@ -16,6 +16,8 @@ from tilewright._patch import patch
 
 Key: TypeAlias = int | str | bool | torch.dtype
 
+CLASSES = ("exact", "relaxed", "int8", "int8_fp8")
+
 _ORIGINS = ("exact", "nearest", "other_gpu", "default")
 _STALE_BITS = {"template": 1, "nvrtc": 2, "driver": 4}
 _BAD_USAGE = 2
@@ -90,7 +92,10 @@ def reload() -> None:
 
 
 def workloads_of(problems: Iterable[str]) -> list[dict[str, int | str]]:
-    """A suite's rows. Of a decode loop's many lengths, the longest of each doubling stays."""
+    """A suite's rows. Of a decode loop's many lengths, the longest of each doubling stays.
+
+    More exact classes come first, since their winners race in the finals of the others.
+    """
     kept: dict[object, dict[str, int | str]] = {}
     for problem in problems:
         workload = {"op": problem.split()[0], **_parse_keys(problem)}
@@ -101,7 +106,7 @@ def workloads_of(problems: Iterable[str]) -> list[dict[str, int | str]]:
         group = tuple(identity.items())
         if group not in kept or length > int(kept[group].get("kv_len", 0)):
             kept[group] = workload
-    return list(kept.values())
+    return sorted(kept.values(), key=lambda row: CLASSES.index(str(row.get("precision", "exact"))))
 
 
 def _tune_words(words: list[str], device: int | None, options: list[str]) -> list[dict[str, Any]]:

@@ -287,3 +287,15 @@ def test_the_store_is_never_overwritten_and_a_bad_path_is_named(tmp_path):
     assert f"cannot write '{absent}'" in run("report", "-o", absent, "--db", store, status=1).stderr
     assert "-o FILE" in run("report", "--db", store, status=2).stderr
     assert run("report", "-o", "-", "--db", store).stdout.startswith("<!doctype html>")
+
+
+def test_error_is_set_against_speed_by_precision_class(report):
+    rows = []
+    for precision, us, error in (("exact", 100, 0.002), ("int8", 50, 0.03)):
+        rows.append(record({"keys": 64}, us, won=True, error=error, precision=precision))
+        rows.append(record("cudnn", 125, precision=precision))
+    page = report(rows)
+    expect(page.locator("#accuracy .legend li")).to_have_text(["exact", "int8"])
+    point_at(page, page.locator("#accuracy .dots").first)
+    expect(page.get_by_role("tooltip")).to_contain_text("50.0 µs, error 3.0e-2")
+    expect(page.locator("#tiles")).to_contain_text("attention, int8: speed over cudnn2.50×")

@@ -42,6 +42,11 @@ def test_a_decode_loop_is_tuned_once_for_each_doubling():
     assert lengths == [128, 256, 299, 99, 98]
 
 
+def test_more_exact_classes_are_tuned_first():
+    problems = [f"attention seq_len=9 precision={name}" for name in sorted(_tuning.CLASSES)]
+    assert tuple(row["precision"] for row in _tuning.workloads_of(problems)) == _tuning.CLASSES
+
+
 def test_a_callable_that_runs_no_kernel_is_reported():
     x = torch.ones(1, 1, 4, 8)
     with pytest.raises(RuntimeError, match="ran no tilewright kernel"):
