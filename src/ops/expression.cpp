@@ -25,7 +25,14 @@ std::string_view next_token(std::string_view text) {
   return text.substr(0, 1);
 }
 
-// Empty if there is none.
+// These are empty if there is none.
+std::string fault_in_token(std::string_view token) {
+  if (token == "select" || token == "values") return "it holds a subquery";
+  if (token == "random" || token == "randomblob") return "its value would change from run to run";
+  if (token == "|" || token == "&") return "write OR and AND";
+  return "";
+}
+
 std::string fault_in(std::string_view text) {
   if (text.find("--") != std::string_view::npos || text.find("/*") != std::string_view::npos) {
     return "it holds a comment";
@@ -34,9 +41,7 @@ std::string fault_in(std::string_view text) {
   while (!text.empty()) {
     const std::string_view token = next_token(text);
     text.remove_prefix(token.size());
-    if (token == "select" || token == "values") return "it holds a subquery";
-    if (token == "random" || token == "randomblob") return "its value would change from run to run";
-    if (token == "|" || token == "&") return "write OR and AND";
+    if (std::string fault = fault_in_token(token); !fault.empty()) return fault;
     if (token == "(") {
       comparisons.push_back(0);
     } else if (token == ")") {

@@ -27,7 +27,7 @@ class OwnOpApi : public Api {
     const std::string folders = folder.path() + ":" TILEWRIGHT_SOURCE_FOLDER "/examples";
     setenv("TILEWRIGHT_OPS", folders.c_str(), 1);
   }
-  ~OwnOpApi() override {
+  void TearDown() override {
     unsetenv("TILEWRIGHT_OPS");
     fake_driver::run_launches_with(nullptr);
   }

@@ -125,10 +125,10 @@ Action integer_action(const Instruction& instruction, IntegerType type) {
 
 Action comparison(const Instruction& instruction) {
   // Which of less, equal, greater and unordered make it true.
-  static const std::map<std::string, int> kOutcomes{{"lt", 1}, {"eq", 2}, {"le", 3}, {"gt", 4},
-                                                    {"ne", 5}, {"ge", 6}, {"nu", 7}, {"na", 8}};
+  static const std::map<std::string, int> outcomes_of{{"lt", 1}, {"eq", 2}, {"le", 3}, {"gt", 4},
+                                                      {"ne", 5}, {"ge", 6}, {"nu", 7}, {"na", 8}};
   const std::string& test = instruction.words[1];
-  const int outcomes = kOutcomes.at(test.substr(0, 2)) | (test.ends_with('u') ? 8 : 0);
+  const int outcomes = outcomes_of.at(test.substr(0, 2)) | (test.ends_with('u') ? 8 : 0);
   const auto holds = [outcomes](std::partial_ordering order) {
     return outcomes >> (order < 0 ? 0 : order == 0 ? 1 : order > 0 ? 2 : 3) & 1;
   };

@@ -31,6 +31,14 @@ Lanes guarded(Warp& warp, const Instruction& instruction, Lanes lanes) {
   return passing;
 }
 
+Step perform(const Action& action, const Instruction& instruction, Warp& warp, Lanes lanes) {
+  try {
+    return action.run(warp, lanes);
+  } catch (const Fault& fault) {
+    throw Fault(fault.what() + (" at " + instruction.text));
+  }
+}
+
 void park(Warp& warp, Warp::Path path) {
   const auto same = std::ranges::find(warp.paths, path.next, &Warp::Path::next);
   if (same == warp.paths.end()) {
@@ -147,11 +155,7 @@ bool Kernel::follow(Warp& warp, Warp::Path path) const {
     } else if (action.is_collective && path.lanes != warp.alive) {
       step = Step::must_wait;
     } else if (lanes != 0) {
-      try {
-        step = action.run(warp, lanes);
-      } catch (const Fault& fault) {
-        throw Fault(fault.what() + (" at " + instruction.text));
-      }
+      step = perform(action, instruction, warp, lanes);
     }
     if (step != Step::must_wait) ++path.next;
     if (step == Step::done) continue;

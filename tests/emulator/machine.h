@@ -124,7 +124,7 @@ struct Action {
 
 // For an instruction that never waits.
 template <class Body>
-Action plain(Body body, bool is_collective = false) {
+Action plain(const Body& body, bool is_collective = false) {
   return {[body](Warp& warp, Lanes lanes) {
             body(warp, lanes);
             return Step::done;
