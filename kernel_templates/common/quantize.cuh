@@ -98,7 +98,10 @@ struct ChannelShifts {
     }
     const float inverse = attended == 0 ? 0 : 1 / attended;
     key_means[channel] = total.key_sum * inverse;
-    const float mean = total.value_sum * inverse;
+    // A mean that is small beside the range is not worth removing, and may come from one outlier:
+    // it would then move every other value away from 0, where FP8 is finest.
+    float mean = total.value_sum * inverse;
+    if (32 * fabsf(mean) < total.most_value - total.least_value) mean = 0;
     const float reach = fmaxf(total.most_value - mean, mean - total.least_value);
     value_scales[channel] = {scale_for(reach, kLargestFp8), mean};
   }

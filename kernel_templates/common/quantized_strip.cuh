@@ -92,7 +92,7 @@ class QuantizedStrip {
 
  private:
   // The largest exponent is a little under the weights' range; in bf16, as in RelaxedArithmetic.
-  static constexpr int kAnchorExponent = kFp8 ? 6 : kFp16 ? -4 : -40;
+  static constexpr int kAnchorExponent = kFp8 ? 6 : kFp16 ? 0 : -40;
   static constexpr float kLargestExponent = kFp8 ? 8.8F : kFp16 ? 15.9F : 0;
 
   // Before the masks, since integers compare in half the instructions. A hidden key can at worst

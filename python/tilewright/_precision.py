@@ -152,7 +152,7 @@ def choose_precision(
             tensors: the error depends on their values.
         max_error: The largest relative L1 error to accept, such as 0.02.
         tune: First tunes each class for this shape, unless that is done. A class that was never
-            tuned is served by an exact kernel.
+            tuned is served by a more exact one.
 
     Raises:
         ValueError: An argument is wrong, or there is no query or no key.

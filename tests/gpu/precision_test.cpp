@@ -169,6 +169,15 @@ TEST_P(EightBit, OutlyingChannelsInEveryKey) {
   EXPECT_TRUE(same_bits(inputs[kK], keys));
 }
 
+TEST_P(EightBit, AnOutlyingValueSparesTheRowsThatDoNotSeeIt) {
+  pose("seq_len=512 causal=1");
+  inputs[kV].select(1, 511).fill_(1e4);
+  const at::Tensor exact = worker::attention_reference(problem, inputs)[kOut].narrow(1, 0, 511);
+  for_each_output([&](const at::Tensor& out) {
+    EXPECT_LE(worker::relative_error(out.narrow(1, 0, 511), exact, 1), 0.04);
+  });
+}
+
 // Centred values hide a drift in the mean, so half of the keys then weigh more and differ too.
 TEST_P(EightBit, SumsDoNotDriftOnLongInputs) {
   const int keys = is_emulated() ? 32768 : 131072;

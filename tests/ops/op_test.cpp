@@ -112,7 +112,7 @@ TEST(Op, AClassAdmitsOnlyKernelsThatAreAsExactAndCanServeIt) {
     EXPECT_THAT(classes_serving("precision=int8_fp8 " + keys, "sm_90a"),
                 ElementsAre("exact", "relaxed"));
   }
-  EXPECT_THAT(classes_serving("precision=int8_fp8 seq_len=1 kv_len=9000", "sm_90a"),
+  EXPECT_THAT(classes_serving("precision=int8_fp8 seq_len=16 kv_len=9000 kv_heads=2", "sm_90a"),
               ElementsAre("exact"));
 }
 

@@ -77,6 +77,8 @@ TEST_F(CatalogTest, AClassBorrowsFromMoreExactOnesAndNeverFromOthers) {
   EXPECT_EQ(served(37810, "relaxed"), "exact");
   EXPECT_EQ(served(37810, "exact"), "exact");
   EXPECT_EQ(served(1152, "int8"), "exact");  // too short to repay quantising
+  shipped_text.clear();
+  EXPECT_EQ(served(1152, "int8"), "exact");
 }
 
 TEST_F(CatalogTest, TheNearestLengthServesWhoeverTunedIt) {

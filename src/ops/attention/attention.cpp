@@ -103,10 +103,8 @@ class AttentionOp final : public Op {
 
   [[nodiscard]] double distance(const Problem& wanted, const Problem& tuned, const Config& winner,
                                 const Gpu& gpu) const override {
-    // About what each class gains on the one before it.
-    constexpr double kCostOfAClass = 0.08;
     const int classes = static_cast<int>(allowed_by(wanted)) - static_cast<int>(allowed_by(tuned));
-    return kCostOfAClass * classes + transfer_cost(Shape(wanted), Shape(tuned), winner, gpu);
+    return kGainOfAClass * classes + transfer_cost(Shape(wanted), Shape(tuned), winner, gpu);
   }
 
   [[nodiscard]] std::vector<Buffer> buffers(const Problem& problem) const override {

@@ -79,8 +79,11 @@ double transfer_cost(const Shape& wanted, const Shape& tuned, const Config& winn
                                  static_cast<double>(tuned.tokens()) / tuned.seq_len);
   if (apart == 0) return 0;
   const Precision precision = kept_by(winner);
-  return kCostOfDoubling * apart + std::log(padding_factor(wanted, winner, gpu)) +
-         std::max(0.0, quantizing_cost(wanted, precision) - quantizing_cost(tuned, precision));
+  const double quantizing =
+      std::max(0.0, quantizing_cost(wanted, precision) - quantizing_cost(tuned, precision));
+  // Accuracy would be given up for nothing, so any exact config is better.
+  if (quantizing > kGainOfAClass * static_cast<int>(precision)) return INFINITY;
+  return kCostOfDoubling * apart + std::log(padding_factor(wanted, winner, gpu)) + quantizing;
 }
 
 }  // namespace tilewright::attention
