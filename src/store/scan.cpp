@@ -10,13 +10,11 @@ namespace tilewright {
 namespace {
 
 constexpr std::size_t kPageBytes = std::size_t{2} << 20;
+// Taking the lock costs more than reading a few rows, so a page of subjects brings each one's
+// first.
+constexpr std::size_t kFirstRowsBytes = 4096;
+constexpr std::size_t kPageSubjects = 256;
 constexpr std::size_t kPruneBatch = 5'000;
-
-struct Subject {
-  std::int64_t id = 0;
-  std::string problem;
-  Gpu gpu{.name = "", .arch = -1};  // before every real one
-};
 
 struct StoredRow {
   std::int64_t position = 0;
@@ -27,6 +25,15 @@ struct StoredRow {
   bool is_winner = false;  // now
 };
 
+struct Subject {
+  std::int64_t id = 0;
+  std::string problem;
+  Gpu gpu{.name = "", .arch = -1};  // before every real one
+  std::optional<std::int64_t> winner{};
+  std::vector<StoredRow> rows{};  // read, and not yet visited
+  bool may_have_more = false;
+};
+
 class Walk {
  public:
   using Visitor = std::function<void(const StoredRow&)>;
@@ -34,10 +41,10 @@ class Walk {
   Walk(const Database& database, const Store::Selection& selection)
       : selection_(selection),
         last_import_(database.integer("SELECT published FROM imports")),
-        next_subject_(database, R"(
+        subjects_(database, R"(
           SELECT id, problem, gpu, arch, sm_count, shared_bytes FROM subjects
           WHERE (problem, gpu, arch, sm_count) > (?, ?, ?, ?)
-          ORDER BY problem, gpu, arch, sm_count LIMIT 1)"),
+          ORDER BY problem, gpu, arch, sm_count)"),
         winner_(database, R"(
           SELECT position FROM records WHERE subject = ? AND import <= ? AND won_us IS NOT NULL
           ORDER BY won_us DESC, id LIMIT 1)"),
@@ -55,25 +62,43 @@ class Walk {
           ORDER BY ts, id)") {}
 
   void run(const Visitor& visit) {
-    for (Subject subject; advance(subject);) {
-      if (selection_.accepts && !selection_.accepts(subject.problem, subject.gpu)) continue;
-      const std::optional<std::int64_t> winner = winner_of(subject);
-      if (selection_.only_winners) {
-        if (winner) visit_page(one_row_.with(*winner), winner, visit);
-      } else {
-        visit_all(subject, winner, visit);
+    for (auto subjects = subjects_after({}); !subjects.empty();
+         subjects = subjects_after(subjects.back())) {
+      for (Subject& subject : subjects) {
+        if (selection_.accepts && !selection_.accepts(subject.problem, subject.gpu)) continue;
+        visit_rows(subject, visit);
       }
     }
   }
 
  private:
-  bool advance(Subject& subject) {
-    Statement& found = next_subject_.with(subject.problem, subject.gpu.name, subject.gpu.arch,
-                                          subject.gpu.sm_count);
-    if (!found.next()) return false;
-    subject = {found.integer(0), found.text(1), read_gpu(found, 2)};
-    found.reset();
-    return true;
+  // The open query holds one lock for all the others.
+  std::vector<Subject> subjects_after(const Subject& last) {
+    std::vector<Subject> subjects;
+    subjects_.with(last.problem, last.gpu.name, last.gpu.arch, last.gpu.sm_count);
+    for (std::size_t bytes = 0;
+         bytes < kPageBytes && subjects.size() < kPageSubjects && subjects_.next();) {
+      Subject subject{subjects_.integer(0), subjects_.text(1), read_gpu(subjects_, 2)};
+      subject.winner = winner_of(subject);
+      if (!selection_.only_winners) {
+        bytes += read_rows(rows_after({}, subject), kFirstRowsBytes, subject);
+      } else if (subject.winner) {
+        bytes += read_rows(one_row_.with(subject.winner), SIZE_MAX, subject);
+      }
+      bytes += subject.problem.size() + subject.gpu.name.size();
+      subjects.push_back(std::move(subject));
+    }
+    subjects_.reset();
+    return subjects;
+  }
+
+  void visit_rows(Subject& subject, const Visitor& visit) {
+    while (true) {
+      const std::vector<StoredRow> rows = std::exchange(subject.rows, {});
+      for (const StoredRow& row : rows) visit(row);
+      if (!subject.may_have_more) return;
+      read_rows(rows_after(rows.back(), subject), kPageBytes, subject);
+    }
   }
 
   std::optional<std::int64_t> winner_of(const Subject& subject) {
@@ -82,33 +107,28 @@ class Walk {
     return host_twin_.with(subject.id, last_import_, winner).first_integer();
   }
 
-  void visit_all(const Subject& subject, std::optional<std::int64_t> winner, const Visitor& visit) {
+  Statement& rows_after(const StoredRow& last, const Subject& subject) {
     std::optional<std::string_view> timing;
     if (selection_.timing) timing = name_of(*selection_.timing);
-    for (std::optional<StoredRow> last = StoredRow{}; last;) {
-      page_.with(subject.id, last->timestamp, last->id, last_import_, timing);
-      last = visit_page(page_, winner, visit);
-    }
+    return page_.with(subject.id, last.timestamp, last.id, last_import_, timing);
   }
 
-  // Returns the last row if the page was full, so that more may follow.
-  static std::optional<StoredRow> visit_page(Statement& rows, std::optional<std::int64_t> winner,
-                                             const Visitor& visit) {
-    std::vector<StoredRow> page;
+  // Returns how many bytes it read.
+  static std::size_t read_rows(Statement& rows, std::size_t enough_bytes, Subject& subject) {
     std::size_t bytes = 0;
-    while (bytes < kPageBytes && rows.next()) {
-      page.push_back({rows.integer(0), rows.text(1), rows.text(2), rows.text(3),
-                      rows.integer(4) != 0, rows.integer(0) == winner});
-      bytes += page.back().json.size();
+    while (bytes < enough_bytes && rows.next()) {
+      subject.rows.push_back({rows.integer(0), rows.text(1), rows.text(2), rows.text(3),
+                              rows.integer(4) != 0, rows.integer(0) == subject.winner});
+      bytes += subject.rows.back().json.size();
     }
     rows.reset();
-    for (const StoredRow& row : page) visit(row);
-    return bytes < kPageBytes ? std::nullopt : std::optional(std::move(page.back()));
+    subject.may_have_more = bytes >= enough_bytes;
+    return bytes;
   }
 
   const Store::Selection& selection_;
   std::int64_t last_import_;  // one that is published during the walk stays wholly unseen
-  Statement next_subject_;
+  Statement subjects_;
   Statement winner_;
   Statement host_twin_;
   Statement one_row_;
