@@ -36,10 +36,14 @@ void check_timestamp(std::string_view timestamp) {
               timestamp);
 }
 
-std::deque<Row> parse_lines(const std::vector<std::string>& lines, const std::string& origin,
-                            std::int64_t line_number) {
-  std::deque<Row> rows;
-  for (const std::string& line : lines) {
+// Each of the lines ends with '\n'.
+std::vector<Row> parse_lines(std::string_view lines, const std::string& origin,
+                             std::int64_t line_number, std::size_t count) {
+  std::vector<Row> rows;
+  rows.reserve(count);
+  while (!lines.empty()) {
+    const std::string_view line = lines.substr(0, lines.find('\n'));
+    lines.remove_prefix(line.size() + 1);
     try {
       if (!line.empty()) check_timestamp(rows.emplace_back(read_row(line)).summary.timestamp);
     } catch (const Error& error) {
@@ -72,16 +76,15 @@ RowReader::RowReader(std::istream& input, std::string origin)
     : input_(&input), origin_(std::move(origin)), line_(kMaxRowBytes + sizeof "\r") {}
 
 std::optional<Row> RowReader::next() {
-  while (rows_.empty()) {
+  while (taken_ == rows_.size()) {
     read_ahead();
     if (chunks_.empty()) return std::nullopt;
-    std::future<std::deque<Row>> chunk = std::move(chunks_.front());
+    std::future<std::vector<Row>> chunk = std::move(chunks_.front());
     chunks_.pop_front();
     rows_ = chunk.get();
+    taken_ = 0;
   }
-  Row row = std::move(rows_.front());
-  rows_.pop_front();
-  return row;
+  return std::move(rows_[taken_++]);
 }
 
 std::optional<std::string_view> RowReader::read_line() {
@@ -99,15 +102,16 @@ std::optional<std::string_view> RowReader::read_line() {
 void RowReader::read_ahead() {
   while (chunks_.size() < kChunksAhead && !input_->eof()) {
     const std::int64_t first_line = lines_read_ + 1;
-    std::vector<std::string> lines;
-    for (std::size_t bytes = 0; bytes < kChunkBytes && lines.size() < kChunkLines;) {
+    std::string lines;
+    std::size_t count = 0;
+    for (; lines.size() < kChunkBytes && count < kChunkLines; ++count) {
       const std::optional<std::string_view> line = read_line();
       if (!line) break;
-      bytes += lines.emplace_back(without_wrapping(*line)).size();
+      (lines += without_wrapping(*line)) += '\n';
     }
     // A short input, such as the shipped winners in a host program, starts no thread.
     chunks_.push_back(std::async(first_line == 1 ? std::launch::deferred : std::launch::async,
-                                 parse_lines, std::move(lines), origin_, first_line));
+                                 parse_lines, std::move(lines), origin_, first_line, count));
   }
 }
 

@@ -35,8 +35,9 @@ class RowReader {
   std::string origin_;
   std::vector<char> line_;
   std::int64_t lines_read_ = 0;
-  std::deque<std::future<std::deque<Row>>> chunks_;
-  std::deque<Row> rows_;
+  std::deque<std::future<std::vector<Row>>> chunks_;
+  std::vector<Row> rows_;
+  std::size_t taken_ = 0;  // of rows_
 };
 
 // The rows of several files, one file after another. "-" is the standard input.

@@ -53,12 +53,17 @@ std::vector<Field> problem_fields(const Field& workload) {
 }
 
 Problem read_problem(const Op& op, const std::vector<Field>& fields) {
-  Values typed;
-  for (const Field& field : fields) typed.emplace(field.name(), field.key_value());
   // A file's rows come in runs of one problem.
   thread_local Values last_typed;
   thread_local Problem last;
-  if (last.op != op.name() || typed != last_typed) {
+  const auto is_as_last = [&](const Field& field) {
+    const auto typed = last_typed.find(field.name());
+    return typed != last_typed.end() && typed->second == field.key_value();
+  };
+  if (last.op != op.name() || fields.size() != last_typed.size() ||
+      !std::ranges::all_of(fields, is_as_last)) {
+    Values typed;
+    for (const Field& field : fields) typed.emplace(field.name(), field.key_value());
     last = op.parse(typed);
     last_typed = std::move(typed);
   }
@@ -118,6 +123,7 @@ std::optional<Accuracy> read_accuracy(const Field& corr) {
   const std::vector<Field> members = corr.members();
   if (members.empty()) return std::nullopt;
   Accuracy accuracy{corr.at("rtol").number(), corr.at("atol").number(), {}, corr.at("ref").text()};
+  accuracy.errors.reserve(members.size());
   for (const Field& member : members) {
     const std::string_view name = member.name();
     if (name == "ok" || name == "rtol" || name == "atol" || name == "ref") continue;
@@ -129,6 +135,7 @@ std::optional<Accuracy> read_accuracy(const Field& corr) {
 void read_figures(const Field& figures, Record& record) {
   if (const auto latency = figures.find("lat_ms")) {
     const Field samples = latency->at("raw_times");
+    record.samples_ms.reserve(samples.json().size());
     for (const Field& sample : samples.elements()) record.samples_ms.push_back(sample.duration());
     record.warmup = latency->at("warmup").count();
   }
@@ -244,25 +251,6 @@ void check_size(std::string_view row) {
 Record parse_row(std::string_view line) {
   check_size(line);
   return read_record(Field(parsed(line)));
-}
-
-Row row_of(Record record) {
-  Row row{.text = format_row(record),
-          .summary = {.timestamp = record.timestamp,
-                      .run = record.run,
-                      .implementation = implementation_name(record, record.won),
-                      .workload_name = record.workload.name,
-                      .problem_key = record.workload.problem.key(),
-                      .gpu = record.gpu,
-                      .timing = record.timing,
-                      .is_correct = record.status == Status::ok}};
-  if (!record.samples_ms.empty()) {
-    const Spread spread = record.spread();
-    row.summary.median_ms = spread.p50;
-    row.summary.iqr_ms = spread.iqr;
-  }
-  row.record = std::move(record);
-  return row;
 }
 
 Row read_row(std::string_view line) {

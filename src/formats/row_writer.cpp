@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 #include <variant>
 
 #include "core/json_text.h"
@@ -55,7 +56,8 @@ void write_environment(JsonWriter& json, const Record& record) {
   json.key("torch").text(record.environment.torch);
   json.key("cuda").text(record.environment.cuda);
   json.key("gpu").text(record.gpu.name);
-  json.key("sm").text(fmt::format("{}.{}", record.gpu.arch / 10, record.gpu.arch % 10));
+  json.key("sm").text(std::to_string(record.gpu.arch / 10) + '.' +
+                      std::to_string(record.gpu.arch % 10));
   json.key("py").text("");
   json.key("plat").text(record.environment.platform);
   json.close_object();
@@ -172,22 +174,11 @@ void write_tuning(JsonWriter& json, const Record& record) {
   json.close_object();
 }
 
-}  // namespace
-
-std::string implementation_name(const Record& record, bool is_winner) {
-  std::string name = record.is_baseline() ? "pytorch_" + record.baseline : "tilewright";
-  const std::string_view precision = precision_of(record.workload.problem);
-  if (!record.is_baseline() && precision != "exact") name += fmt::format("_{}", precision);
-  if (is_winner) return name;
-  if (!record.is_baseline()) name += fmt::format("[{}]", record.config.key());
-  return record.timing == Timing::host ? name + "_host" : name;
-}
-
-std::string format_row(const Record& record, bool is_winner) {
+std::string format_as(const Record& record, std::string_view implementation) {
   JsonWriter json;
   json.open_object();
   json.key("ts").text(record.timestamp).key("run").text(record.run);
-  json.key("impl").text(implementation_name(record, is_winner));
+  json.key("impl").text(implementation);
   write_tags(json, record);
   write_workload(json, record.workload);
   write_environment(json, record);
@@ -196,6 +187,41 @@ std::string format_row(const Record& record, bool is_winner) {
   return json.close_object().take();
 }
 
+}  // namespace
+
+std::string implementation_name(const Record& record, bool is_winner) {
+  std::string name = record.is_baseline() ? "pytorch_" + record.baseline : "tilewright";
+  const std::string_view precision = precision_of(record.workload.problem);
+  if (!record.is_baseline() && precision != "exact") name += fmt::format("_{}", precision);
+  if (is_winner) return name;
+  if (!record.is_baseline()) name += '[' + record.config.key() + ']';
+  return record.timing == Timing::host ? name + "_host" : name;
+}
+
+std::string format_row(const Record& record, bool is_winner) {
+  return format_as(record, implementation_name(record, is_winner));
+}
+
 std::string format_row(const Record& record) { return format_row(record, record.won); }
+
+Row row_of(Record record) {
+  std::string implementation = implementation_name(record, record.won);
+  Row row{.text = format_as(record, implementation),
+          .summary = {.timestamp = record.timestamp,
+                      .run = record.run,
+                      .implementation = std::move(implementation),
+                      .workload_name = record.workload.name,
+                      .problem_key = record.workload.problem.key(),
+                      .gpu = record.gpu,
+                      .timing = record.timing,
+                      .is_correct = record.status == Status::ok}};
+  if (!record.samples_ms.empty()) {
+    const Spread spread = record.spread();
+    row.summary.median_ms = spread.p50;
+    row.summary.iqr_ms = spread.iqr;
+  }
+  row.record = std::move(record);
+  return row;
+}
 
 }  // namespace tilewright

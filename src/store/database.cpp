@@ -52,13 +52,14 @@ std::string Statement::text(int column) const {
   return {bytes, bytes + sqlite3_column_bytes(handle_.get(), column)};
 }
 
-void Statement::bind(int index, std::int64_t value) {
+void Statement::bind(int index, std::int64_t value, Text /*text*/) {
   database_->check(sqlite3_bind_int64(handle_.get(), index, value));
 }
 
-void Statement::bind(int index, std::string_view value) {
-  database_->check(sqlite3_bind_text64(handle_.get(), index, value.empty() ? "" : value.data(),
-                                       value.size(), SQLITE_TRANSIENT, SQLITE_UTF8));
+void Statement::bind(int index, std::string_view value, Text text) {
+  database_->check(
+      sqlite3_bind_text64(handle_.get(), index, value.empty() ? "" : value.data(), value.size(),
+                          text == Text::copied ? SQLITE_TRANSIENT : SQLITE_STATIC, SQLITE_UTF8));
 }
 
 void Statement::bind_null(int index) { database_->check(sqlite3_bind_null(handle_.get(), index)); }

@@ -23,10 +23,7 @@ class Statement {
   // Starts the statement afresh, with these values for ?1, ?2, ...
   template <class... Values>
   Statement& with(const Values&... values) {
-    reset();
-    [[maybe_unused]] int index = 0;
-    (bind(++index, values), ...);
-    return *this;
+    return bind_all(Text::copied, values...);
   }
 
   // Whether there is another row. Until it returns false or reset() is called, the file is locked.
@@ -35,6 +32,11 @@ class Statement {
 
   // Runs it to the end, and returns how many rows it changed.
   std::int64_t run();
+  // with(values...).run(), without copying the values.
+  template <class... Values>
+  std::int64_t run_with(const Values&... values) {
+    return bind_all(Text::borrowed, values...).run();
+  }
   // The first column of the first row, if there is one.
   std::optional<std::int64_t> first_integer();
 
@@ -42,11 +44,20 @@ class Statement {
   [[nodiscard]] std::string text(int column) const;
 
  private:
-  void bind(int index, std::int64_t value);
-  void bind(int index, std::string_view value);
+  enum class Text : std::uint8_t { copied, borrowed };
+
+  template <class... Values>
+  Statement& bind_all([[maybe_unused]] Text text, const Values&... values) {
+    reset();
+    [[maybe_unused]] int index = 0;
+    (bind(++index, values, text), ...);
+    return *this;
+  }
+  void bind(int index, std::int64_t value, Text text);
+  void bind(int index, std::string_view value, Text text);
   template <class Value>
-  void bind(int index, const std::optional<Value>& value) {
-    value ? bind(index, *value) : bind_null(index);
+  void bind(int index, const std::optional<Value>& value, Text text) {
+    value ? bind(index, *value, text) : bind_null(index);
   }
   void bind_null(int index);
 

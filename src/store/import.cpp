@@ -31,14 +31,19 @@ Spool read_spool(const Database& database, const Store::RowSource& next, std::si
 
 std::int64_t write_spool(const Database& database, Spool spool, std::int64_t import) {
   std::int64_t added = 0;
-  while (true) {
-    const std::vector<Entry> batch = spool.take(kBatchRows, kBatchBytes);
-    if (batch.empty()) return added;
+  Entry entry;
+  for (spool.sort(); spool.has_more();) {
     let_others_in();
     Transaction transaction(database);
-    added += insert(database, batch, import);
+    Inserter inserter(database, import);
+    for (std::size_t rows = 0, bytes = 0;
+         spool.has_more() && rows < kBatchRows && bytes < kBatchBytes; ++rows) {
+      bytes += spool.take(entry);
+      if (inserter.add(entry)) ++added;
+    }
     transaction.commit();
   }
+  return added;
 }
 
 // Needs the BulkLock, under which whatever is hidden belongs to no living import.

@@ -20,8 +20,8 @@ template <class AnyEntry, class Visit>
 void for_each_field(AnyEntry& entry, Visit visit) {
   const auto all = [&](auto&... fields) { (visit(fields), ...); };
   all(entry.json, entry.id, entry.timestamp, entry.problem, entry.gpu.name, entry.gpu.arch,
-      entry.gpu.sm_count, entry.gpu.shared_bytes, entry.timing, entry.is_foreign, entry.family,
-      entry.kernel, entry.won_us);
+      entry.gpu.sm_count, entry.gpu.shared_bytes, entry.timing, entry.is_foreign, entry.kernel,
+      entry.won_us);
 }
 
 struct Packer {
@@ -60,7 +60,8 @@ struct Unpacker {
   void operator()(std::optional<Value>& value) {
     bool has_value = false;
     (*this)(has_value);
-    if (has_value) (*this)(value.emplace());
+    if (has_value != value.has_value()) value = has_value ? std::optional(Value{}) : std::nullopt;
+    if (value) (*this)(*value);
   }
 };
 
@@ -91,23 +92,19 @@ void Spool::add(const Entry& entry) {
   memory_bytes_ += sizeof(Place) + places_.back().key.size();
 }
 
-std::vector<Entry> Spool::take(std::size_t most_rows, std::size_t most_bytes) {
-  if (taken_ == 0) {
-    if (std::fflush(file_.get()) != 0) fail();
-    std::ranges::sort(places_, {}, &Place::key);
+void Spool::sort() {
+  if (std::fflush(file_.get()) != 0) fail();
+  std::ranges::sort(places_, {}, &Place::key);
+}
+
+std::size_t Spool::take(Entry& entry) {
+  const Place& place = places_[taken_++];
+  bytes_.resize(place.size);
+  if (pread(fileno(file_.get()), bytes_.data(), place.size, place.offset) != std::ssize(bytes_)) {
+    fail();
   }
-  std::vector<Entry> entries;
-  for (std::size_t bytes = 0;
-       taken_ < places_.size() && entries.size() < most_rows && bytes < most_bytes; ++taken_) {
-    const Place& place = places_[taken_];
-    bytes_.resize(place.size);
-    if (pread(fileno(file_.get()), bytes_.data(), place.size, place.offset) != std::ssize(bytes_)) {
-      fail();
-    }
-    for_each_field(entries.emplace_back(), Unpacker{bytes_.data()});
-    bytes += place.size;
-  }
-  return entries;
+  for_each_field(entry, Unpacker{bytes_.data()});
+  return place.size;
 }
 
 void Spool::fail() const {

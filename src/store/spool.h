@@ -23,8 +23,11 @@ class Spool {
   [[nodiscard]] std::size_t file_bytes() const { return file_bytes_; }
   [[nodiscard]] std::size_t memory_bytes() const { return memory_bytes_; }
 
-  // After the last add(). Empty once all have been taken.
-  std::vector<Entry> take(std::size_t most_rows, std::size_t most_bytes);
+  // After the last add(), and before the first take().
+  void sort();
+  [[nodiscard]] bool has_more() const { return taken_ < places_.size(); }
+  // Writes the next one over `entry`, and returns its size in the file.
+  std::size_t take(Entry& entry);
 
  private:
   struct Place {

@@ -57,6 +57,11 @@ std::vector<Entry> entries_of(const std::vector<Record>& records) {
   return entries;
 }
 
+void insert(const Database& database, const std::vector<Entry>& entries) {
+  Inserter inserter(database, kNoImport);
+  for (const Entry& entry : entries) inserter.add(entry);
+}
+
 void check_final(const std::vector<Record>& records, std::size_t winner) {
   if (winner >= records.size() || !records[winner].can_win()) {
     throw Error(ErrorKind::usage, "a final's winner must be a correct, device-timed config");
@@ -151,7 +156,7 @@ void Store::add(const Record& record) { add(std::vector{record}); }
 void Store::add(const std::vector<Record>& records) {
   const std::vector<Entry> entries = entries_of(records);
   Transaction transaction(writer());
-  insert(writer(), entries, kNoImport);
+  insert(writer(), entries);
   transaction.commit();
 }
 
@@ -169,7 +174,7 @@ Record Store::add_final(std::vector<Record> records, std::size_t winner) {
     record.won = &record == &records[winner];
   }
   const std::vector<Entry> entries = entries_of(records);
-  insert(writer(), entries, kNoImport);
+  insert(writer(), entries);
   transaction.commit();
   return parse_row(entries[winner].json);
 }
@@ -206,7 +211,7 @@ std::optional<Record> Store::winner(const Problem& problem, const Gpu& gpu) cons
 
 std::vector<Record> Store::family_winners(const Problem& problem) const {
   std::vector<Record> winners =
-      select_records(reader(), select_winners("family = ?"), family_key(problem));
+      select_records(reader(), select_winners("family = ?"), family_key(problem.key()));
   const Keys& keys = find_op(problem.op).keys();
   const Problem family = keys.family(problem);
   std::erase_if(winners,

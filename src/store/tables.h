@@ -2,8 +2,8 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
+#include <string_view>
 
 #include "formats/row.h"
 #include "store/database.h"
@@ -26,19 +26,37 @@ struct Entry {
   Gpu gpu;
   Timing timing = Timing::device;
   bool is_foreign = false;
-  std::string family;
   std::optional<std::string> kernel;
   std::optional<std::int64_t> won_us;
 };
 
+// From a Problem::key(), that of its family.
 // For a user's op it is only the name: its manifest may be absent, or change which keys are sizes.
-std::string family_key(const Problem& problem);
+std::string family_key(std::string_view problem_key);
 
 // From the columns gpu, arch, sm_count and shared_bytes.
 Gpu read_gpu(const Statement& row, int first_column);
 
-// Needs a transaction. Returns how many entries were new.
-std::int64_t insert(const Database& database, std::span<const Entry> entries, std::int64_t import);
+// Must not outlive the transaction that it writes in.
+class Inserter {
+ public:
+  Inserter(const Database& database, std::int64_t import);
+
+  // Whether the entry was new.
+  bool add(const Entry& entry);
+
+ private:
+  std::int64_t subject_of(const Entry& entry);
+
+  std::int64_t import_;
+  Statement find_subject_;
+  Statement add_subject_;
+  Statement add_record_;
+  // Entries come in runs of one subject.
+  std::optional<std::int64_t> last_subject_;
+  std::string last_problem_;
+  Gpu last_gpu_;
+};
 
 // After records were deleted.
 void drop_empty_subjects(const Database& database);

@@ -2,7 +2,10 @@
 
 #include <thread>
 
+#include "formats/suite.h"
+#include "ops/registry.h"
 #include "store/database.h"
+#include "store/tables.h"
 
 namespace tilewright {
 namespace {
@@ -162,6 +165,41 @@ TEST_F(StoreTest, FourWritersWaitOutALockWhileAQueryIsAnswered) {
     EXPECT_EQ(Store(path, Store::Access::read).records(problem, gpu).size(), 1);
   }
   EXPECT_EQ(store.records(problem, gpu).size(), 5);
+}
+
+TEST(FamilyKey, IsThatOfTheOpsFamily) {
+  for (const char* suite : {"flux", "rotary", "video"}) {
+    for (const Workload& workload : load_suite(suite).workloads) {
+      const Problem& problem = workload.problem;
+      EXPECT_EQ(family_key(problem.key()), find_op(problem.op).keys().family(problem).key());
+    }
+  }
+  EXPECT_EQ(family_key("rms_norm rows=8"), "rms_norm");
+}
+
+TEST_F(StoreTest, AScanGivesEachSubjectsRowsRightAfterAskingAboutIt) {
+  std::vector<Record> records;
+  std::vector<std::string> expected;
+  for (int length = 1000; length < 1600; ++length) {  // several pages of subjects
+    Record record = fixture::record(fixture::attention(length), 1);
+    if (length == 1300) record.message.assign(60'000, 'x');  // and of one subject's rows
+    expected.push_back(record.workload.problem.key());
+    for (int second = 0; second < (length == 1300 ? 80 : 1 + length % 7); ++second) {
+      record.timestamp = utc_timestamp(second);
+      records.push_back(record);
+      if (length % 2 == 0) expected.push_back(format_row(record));
+    }
+  }
+  store.add(records);
+
+  std::vector<std::string> seen;
+  bool is_accepted = false;
+  const auto every_other = [&](const std::string& problem_key, const Gpu& /*gpu*/) {
+    seen.push_back(problem_key);
+    return is_accepted = !is_accepted;
+  };
+  store.scan({.accepts = every_other}, [&](const std::string& row, bool) { seen.push_back(row); });
+  EXPECT_TRUE(seen == expected);
 }
 
 TEST_F(StoreTest, AScanHoldsNoLockDuringAVisit) {
