@@ -30,10 +30,16 @@ Rules rules_for(Load load, bool is_exhaustive) {
               .to_final = {.places = 3, .margin = 0.025},
               .final = benchmark_method(Timing::device, load)};
   rules.final.checks_error_bound = true;
+  if (load == Load::sustained) {
+    // At the power cap, a kernel that draws less overtakes ones that beat it in a burst.
+    rules.to_heat.margin = 0.15;
+    rules.heat = {.rounds = 2, .graph_ms = 3, .soak_ms = 300, .checks_error_bound = true};
+    rules.to_final.margin = 0.05;  // the cap moves the clock by 3% from sample to sample
+  }
   if (is_exhaustive) {
     // More samples than any stage of an ordinary run takes, so none of its times is reused.
     rules.screening = {.rounds = 7, .graph_ms = 2, .rest_ms = 10};
-    rules.heat.rounds = rules.screening.rounds;
+    rules.heat.rounds += 2;
     rules.give_up_ratio = 0;
     rules.to_heat.places *= 2;
     rules.to_final.places *= 2;

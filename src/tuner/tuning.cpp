@@ -68,16 +68,49 @@ bool Tuning::serves_as_screening(const Problem& smaller) const {
                              [&](const Config& config) { return legal.contains(config.key()); });
 }
 
+Workload Tuning::heat_workload() const {
+  Workload heat = screening_;
+  heat.conditions = workload_.conditions;
+  return heat;
+}
+
 void Tuning::find_more_exact_winners() {
   const Op& op = find_op(workload_.problem.op);
   const Gpu& gpu = shared_.trials->info().gpu;
   more_exact_.clear();
+  stand_ins_.clear();
   for (const Problem& problem : op.more_exact(workload_.problem)) {
     const std::optional<Config> config = present_winner(problem);
     if (!config || !op.is_legal(*config, workload_.problem, gpu)) continue;
     add_once(more_exact_, *config);
-    if (op.is_legal(*config, screening_.problem, gpu)) candidates_.add(*config);
+    if (!op.is_legal(*config, screening_.problem, gpu)) continue;
+    candidates_.add(*config);
+    note_beaten(problem, *config);
   }
+}
+
+// What a more exact class has timed need not be timed again: its winner stands in for it.
+void Tuning::note_beaten(const Problem& more_exact, const Config& winner) {
+  const Options& options = *shared_.options;
+  if (options.is_exhaustive || options.is_forced || !options.template_name.empty()) return;
+  const auto& [gpu, toolchain, memory] = shared_.trials->info();
+  const Store& store = shared_.journal->flushed();
+  const std::optional<Record> won = store.winner(more_exact, gpu);
+  if (!won || won->config != winner || staleness(*won, toolchain).any() ||
+      won->workload.conditions != workload_.conditions) {
+    return;
+  }
+  for (const Record& record :
+       store.fresh_records(screening_workload(won->workload), gpu, toolchain)) {
+    stand_ins_.emplace(record.config.key(), winner);
+  }
+}
+
+bool Tuning::has_stand_in(const Config& config) const {
+  if (stand_ins_.empty()) return false;
+  const auto found = stand_ins_.find(config.key());
+  return found != stand_ins_.end() && !has_failed(found->second) && !is_barred(found->second) &&
+         std::ranges::count(more_exact_, config) == 0;
 }
 
 void Tuning::read_store() {
@@ -86,8 +119,9 @@ void Tuning::read_store() {
   const auto& [gpu, toolchain, memory] = shared_.trials->info();
   const Store& store = shared_.journal->flushed();
   std::vector<Record> records = store.fresh_records(screening_, gpu, toolchain);
-  if (screening_ != workload_) {
-    for (Record& record : store.fresh_records(workload_, gpu, toolchain)) {
+  for (const Workload& later : {heat_workload(), workload_}) {
+    if (later == screening_) continue;
+    for (Record& record : store.fresh_records(later, gpu, toolchain)) {
       if (record.status != Status::ok) records.push_back(std::move(record));
     }
   }
@@ -130,7 +164,10 @@ std::string Tuning::family_key() const {
 }
 
 bool Tuning::is_sweep() const {
-  return shared_.options->is_exhaustive || candidates_.legal() <= shared_.options->most_trials;
+  if (shared_.options->is_exhaustive) return true;
+  const std::size_t spared = std::ranges::count_if(
+      candidates_.configs(), [&](const Config& config) { return has_stand_in(config); });
+  return candidates_.legal() - spared <= shared_.options->most_trials;
 }
 
 bool Tuning::is_barred(const Config& config) const {
@@ -139,7 +176,7 @@ bool Tuning::is_barred(const Config& config) const {
 }
 
 bool Tuning::is_untried(const Config& config) const {
-  return !tried_.contains(config.key()) && !is_barred(config);
+  return !tried_.contains(config.key()) && !is_barred(config) && !has_stand_in(config);
 }
 
 bool Tuning::has_failed(const Config& config) const {
@@ -261,8 +298,9 @@ void Tuning::search(const Deadlines& deadlines) {
   std::deque<Config> queue(first.begin(), first.end());
   const auto index_of = [&](const Config& config) { return candidates_.index_of(config).value(); };
 
+  const bool sweeps = is_sweep();
   std::optional<Search> model;
-  if (!is_sweep() && tried_.size() < goal) {
+  if (!sweeps && tried_.size() < goal) {
     model.emplace(candidates_.points(), workload_.conditions.seed);
     for (const auto& [key, record] : tried_) {
       const std::optional<std::size_t> index = candidates_.index_of(record.config);
@@ -275,7 +313,7 @@ void Tuning::search(const Deadlines& deadlines) {
     if (model && !candidates_.is_whole() && step % kTrialsBetweenGrowth == 0) grow(*model);
     const std::size_t wanted = std::min(lookahead, goal - tried_.size());
     if (model) ask(*model, queue, wanted, deadline_of(deadlines));
-    if (is_sweep()) sweep(next, queue, kMostCompiledAhead);
+    if (sweeps) sweep(next, queue, kMostCompiledAhead);
     if (queue.empty()) return;
     const Config config = std::move(queue.front());
     queue.pop_front();
@@ -301,6 +339,7 @@ void Tuning::ask(Search& model, std::deque<Config>& queue, std::size_t count,
   while (queue.size() < count && Clock::now() < deadline) {
     const std::optional<std::size_t> index = model.ask();
     if (!index) return;
+    if (has_stand_in(candidates_.configs()[*index])) continue;
     shared_.trials->compile_ahead(workload_.problem,
                                   queue.emplace_back(candidates_.configs()[*index]));
   }
@@ -370,7 +409,7 @@ Tuning::Field Tuning::hold_heat(const std::vector<Config>& entrants) {
 
   std::vector<Record> of_configs;
   std::vector<Record> of_rivals;
-  for (const Record& record : race(screening_, entrants, rivals, rules_.heat)) {
+  for (const Record& record : race(heat_workload(), entrants, rivals, rules_.heat)) {
     keep(record);
     (record.is_baseline() ? of_rivals : of_configs).push_back(record);
   }
@@ -382,6 +421,10 @@ Tuning::Field Tuning::hold_heat(const std::vector<Config>& entrants) {
 // A config that fails here leaves its place to another, so this repeats until a final is won.
 void Tuning::close(const Deadlines& deadlines) {
   while (true) {
+    const auto has_dropped_out = [&](const auto& each) {
+      return has_failed(each.second) || is_barred(each.second);
+    };
+    if (std::ranges::any_of(stand_ins_, has_dropped_out)) search(deadlines);
     const std::vector<Config> entrants = heat_entrants();
     const Field field = hold_heat(entrants);
     const bool lost_one =

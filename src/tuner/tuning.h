@@ -54,8 +54,11 @@ class Tuning {
   };
 
   [[nodiscard]] bool serves_as_screening(const Problem& smaller) const;
+  [[nodiscard]] Workload heat_workload() const;
   void read_store();
   void find_more_exact_winners();
+  void note_beaten(const Problem& more_exact, const Config& winner);
+  [[nodiscard]] bool has_stand_in(const Config& config) const;
   void read_winner();
   [[nodiscard]] bool is_settled() const;
   [[nodiscard]] std::string family_key() const;
@@ -88,11 +91,12 @@ class Tuning {
   double call_ms_;
   double screening_call_ms_;
   Candidates candidates_;
-  std::vector<Config> more_exact_;       // the present winners of the more exact classes
-  std::vector<Config> unmet_;            // those of them that were not in the winner's final
-  std::map<std::string, Record> tried_;  // by config: its screening, or its failure anywhere
-  std::optional<double> best_ms_;        // of the screenings
-  std::optional<Record> winner_;         // the stored one, if it is fresh
+  std::vector<Config> more_exact_;           // the present winners of the more exact classes
+  std::vector<Config> unmet_;                // those of them that were not in the winner's final
+  std::map<std::string, Config> stand_ins_;  // by config: the more exact winner that beat it
+  std::map<std::string, Record> tried_;      // by config: its screening, or its failure anywhere
+  std::optional<double> best_ms_;            // of the screenings
+  std::optional<Record> winner_;             // the stored one, if it is fresh
 };
 
 }  // namespace tilewright::tuner

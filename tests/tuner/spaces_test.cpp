@@ -82,6 +82,7 @@ TEST_F(PrecisionTest, EveryMoreExactWinnerRunsInTheFinalHoweverFarBehind) {
   script = {{exact(5).key(), 1.0}, {rough(1).key(), 0.5}};
   tune_all({of_class(0), of_class(1)});
   script[rough(2).key()] = 0.1;
+  options.is_forced = true;  // else class 1 has timed it already
   EXPECT_EQ(tune_class(2).winner.value().config, rough(2));
   EXPECT_THAT(final(), Contains(Field(&Contender::config, exact(5))));
   EXPECT_THAT(final(), Contains(Field(&Contender::config, rough(1))));
@@ -96,11 +97,30 @@ TEST_F(PrecisionTest, ANewMoreExactWinnerReopensTheClassAndTakesANarrowLead) {
   EXPECT_EQ(tune_class(1).verdict, Verdict::reused);
 }
 
+TEST_F(PrecisionTest, ATunedClassSendsOnlyItsWinner) {
+  script[exact(5).key()] = 1.0;
+  EXPECT_EQ(tune_class(2).tried, 12);
+  tune_class(0);
+  EXPECT_EQ(tune_class(1).tried, 7);
+  EXPECT_EQ(tune_class(1).verdict, Verdict::reused);
+  options.is_exhaustive = true;
+  EXPECT_EQ(tune_class(1).tried, 12);
+}
+
+TEST_F(PrecisionTest, WhatAMoreExactClassLeftOutIsStillTried) {
+  script[exact(5).key()] = 1.0;
+  options.most_trials = 1;
+  EXPECT_NE(tune_class(0).winner.value().config, exact(5));
+  options.most_trials = 200;
+  EXPECT_EQ(tune_class(1).winner.value().config, exact(5));
+}
+
 TEST_F(PrecisionTest, AMoreExactWinnerThatFailsHereIsNotTriedForEver) {
   script[exact(5).key()] = 1.0;
   tune_class(0);
   script[exact(5).key()] = "wrong";
-  EXPECT_NE(tune_class(1).winner.value().config, exact(5));
+  script[exact(4).key()] = 0.5;
+  EXPECT_EQ(tune_class(1).winner.value().config, exact(4));
   EXPECT_EQ(tune_class(1).verdict, Verdict::reused);
 }
 

@@ -130,6 +130,19 @@ TEST_F(TunerTest, AHugeProblemIsScreenedSmallAndRacedWholeUnderItsOwnLoad) {
   EXPECT_EQ(tune_one().verdict, Verdict::reused);
 }
 
+TEST_F(TunerTest, UnderASustainedLoadABurstDoesNotChooseTheFinalists) {
+  workload.conditions.load = Load::sustained;
+  script[configs[3].key()] = {1.0, 1.3};
+  script[configs[5].key()] = {1.1, 1.2};
+  script[configs[7].key()] = {1.0, "wrong"};
+  script[configs[9].key()] = {1.1, 1.24};
+  EXPECT_EQ(tune_one().winner.value().config, configs[5]);
+  EXPECT_THAT(requests.back().contenders, Contains(Field(&Contender::config, configs[9])));
+  const Result again = tune_one();
+  EXPECT_EQ(again.verdict, Verdict::reused);
+  EXPECT_THAT(again.failures, testing::ElementsAre(Field(&Record::config, configs[7])));
+}
+
 TEST_F(TunerTest, OneTemplateCanBeTunedAndBenchedAlone) {
   info.gpu = fixture::hopper();
   workload = workload_of(fixture::attention(1, {{"kv_len", 4096}}));

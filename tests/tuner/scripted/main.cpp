@@ -1,5 +1,6 @@
 // scripted-worker SCRIPT speaks the worker's protocol with no GPU. SCRIPT is a JSON object from a
 // config's key, a baseline's name or "*" to a time in milliseconds, or to one of the acts below.
+// A pair gives the act in a burst, and under a sustained load.
 // With no script it never says anything.
 
 #include <unistd.h>
@@ -21,6 +22,7 @@ using nlohmann::json;
 }
 
 Outcome perform(const json& act, const Method& method, const Channel& channel) {
+  if (act.is_array()) return perform(act.at(method.soak_ms > 0 ? 1 : 0), method, channel);
   if (act == "kill_tuner") kill(getppid(), SIGKILL);
   if (act == "interrupt_tuner") kill(getppid(), SIGINT);
   if (act == "hang" || act == "kill_tuner" || act == "interrupt_tuner") hang();
