@@ -5,10 +5,10 @@
 
 namespace tilewright::kernel {
 
-// One channel over one part of a head's keys. The sums count each key as 1 / kv_len, so that they
+// One channel over some of a head's rows. Each row has a share of 1 / kv_len, so that the sum
 // cannot overflow.
 struct alignas(16) ChannelSurvey {
-  float key_sum, value_sum, least_value, most_value;
+  float sum, share, least, most;
 };
 
 // A channel of FP8 values stands for `code * scale + mean`.
@@ -26,9 +26,10 @@ struct QuantizedParameters {
   TensorMap v;  // only Hopper's 16-bit values are read through a map
   AttentionParameters attention;
   Divisor kv_heads, parts, blocks;
+  int heads;  // of keys, in all sequences
   int keys_a_part;
-  ChannelSurvey* surveys;  // [part, channel]
-  float* attended;         // [part]: its keys, counted as in the sums
+  float* key_means;        // [channel]
+  ChannelSurvey* surveys;  // [part, channel], of the values
   char* keys;              // [block]
   char* values;            // [block]
   ValueScale* scales;      // [channel]

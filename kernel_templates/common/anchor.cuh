@@ -13,6 +13,37 @@ struct Exponents {
   DEVICE float of(float score, int half) const { return fmaf(score, slope[half], intercept[half]); }
 };
 
+// A thread's share of the sums of one block's weights.
+struct WeightSums {
+  float halves[2] = {-0.0F, -0.0F};  // adding to this is no instruction
+
+  DEVICE void add_to(Softmax& rows) const { rows.sum[0] += halves[0], rows.sum[1] += halves[1]; }
+
+  // False for NaN.
+  DEVICE bool are_all_within(float limit) const {
+    return __all_sync(kWholeWarp, halves[0] + halves[1] <= limit);
+  }
+};
+
+// The 16-bit weights of some steps of 16 keys.
+template <int kBegin = 0, int kEnd = kKeys / 16, class Score>
+DEVICE void exponentiate(const Score (&scores)[kKeys / 2], const Exponents& exponents,
+                         Probabilities& weights, WeightSums& sums) {
+#pragma unroll
+  for (int pair = 4 * kBegin; pair < 4 * kEnd; ++pair) {
+    const int half = pair % 2;
+    const float low = exp2_fast(exponents.of(scores[2 * pair], half));
+    const float high = exp2_fast(exponents.of(scores[2 * pair + 1], half));
+    sums.halves[half] += low + high;
+    weights[pair / 4][pair % 4] = narrow(low, high);
+  }
+}
+
+// Where a 16-bit weight's anchor lies, and the largest sum of a thread's weights in a block. In
+// bf16 all the room is below 1, so the output overflows no sooner than the exact kernel's.
+constexpr int kAnchorExponent16 = kFp16 ? 0 : -40;
+constexpr float kLargestSum16 = kFp16 ? 0x1p15F : 1;
+
 // A score at its row's anchor weighs 2 to the `kAnchorExponent`. The anchors are a Softmax's tops.
 template <int kAnchorExponent>
 class Anchors {
@@ -22,26 +53,40 @@ class Anchors {
     return {{unit[0] * scale, unit[1] * scale}, {intercept_[0], intercept_[1]}};
   }
 
+  static DEVICE bool is_usable(float anchor, float scale) {
+    return fabsf(anchor) * scale < kLargestOffset && anchor != Softmax::kNoTop;
+  }
+
+  // To the largest of what a row's four threads have found, or its anchor.
+  DEVICE void raise_to(const float (&found)[2], Softmax& rows, float scale) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float top = fmaxf(found[half], rows.top[half]);
+      top = fmaxf(top, __shfl_xor_sync(kWholeWarp, top, 1));
+      top = fmaxf(top, __shfl_xor_sync(kWholeWarp, top, 2));
+      shrink[half] = exp2_fast((rows.top[half] - top) * scale);
+      rows.sum[half] = __fmul_rn(rows.sum[half], shrink[half]);
+      rows.top[half] = top;
+      intercept_[half] =
+          is_usable(top, scale) ? fmaf(-top, scale, kAnchorExponent) : -minus_infinity();
+    }
+  }
+
+  // In every row of the warp.
+  DEVICE bool are_usable() const {
+    return __all_sync(kWholeWarp, intercept_[0] + intercept_[1] < -minus_infinity());
+  }
+
   // Raises the warp's anchors to this block's maxima, and gives the exponents for this block alone.
   // A thread's scores count in its own `unit`; the anchors count in the row's.
   DEVICE Exponents raise(Scores& scores, Softmax& rows, const float (&unit)[2], float scale) {
+    float found[2] = {minus_infinity(), minus_infinity()};
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float found = minus_infinity();
-#pragma unroll
-      for (int i = 2 * half; i < kKeys / 2; i += 4) {
-        found = fmaxf(found, fmaxf(scores[i], scores[i + 1]));
-      }
-      found = fmaxf(__fmul_rn(found, unit[half]), rows.top[half]);
-      found = fmaxf(found, __shfl_xor_sync(kWholeWarp, found, 1));
-      found = fmaxf(found, __shfl_xor_sync(kWholeWarp, found, 2));
-      shrink[half] = exp2_fast((rows.top[half] - found) * scale);
-      rows.sum[half] = __fmul_rn(rows.sum[half], shrink[half]);
-      rows.top[half] = found;
-      const bool is_usable = fabsf(found) * scale < kLargestOffset && found != Softmax::kNoTop;
-      intercept_[half] = is_usable ? fmaf(-found, scale, kAnchorExponent) : -minus_infinity();
+    for (int i = 0; i < kKeys / 2; i += 2) {
+      found[half_of(i)] = fmaxf(found[half_of(i)], fmaxf(scores[i], scores[i + 1]));
     }
-    if (__all_sync(kWholeWarp, intercept_[0] + intercept_[1] < -minus_infinity())) [[likely]] {
+    raise_to({__fmul_rn(found[0], unit[0]), __fmul_rn(found[1], unit[1])}, rows, scale);
+    if (are_usable()) [[likely]] {
       return exponents(unit, scale);
     }
 #pragma unroll
@@ -56,7 +101,7 @@ class Anchors {
     for (int i = 0; i < kChannels / 2; ++i) output[i] *= shrink[half_of(i)];
   }
 
-  float shrink[2];  // what the last raise() did to earlier weights
+  float shrink[2];  // what the last rise did to earlier weights
 
  private:
   // Past this, the intercept's rounding error would show in the weights.

@@ -1,38 +1,13 @@
-// The 8-bit Hopper kernel's shared memory, and the producer warps that fill it.
+// The 8-bit Hopper kernel's shared memory, and the producer warp that fills it.
 #pragma once
 
-#include "common/handover.cuh"
 #include "common/quantized_strip.cuh"
-#include "common/tma.cuh"
+#include "common/rings.cuh"
 
 namespace tilewright::kernel {
 
-constexpr int kConsumerWarps = 4 * kGroups;
+// Sharing blocks this small between SMs gains nothing.
 static_assert(kCluster == 1);
-
-DEVICE bool find_piece(const AttentionParameters& p, int turn, Piece& piece) {
-  return p.schedule.find<kMayCut>(blockIdx.x, turn, piece);
-}
-DEVICE Tile tile_of(const AttentionParameters& p, const Piece& piece) { return {p, piece, kRows}; }
-DEVICE int first_row_of_group(const Tile& tile, int group) { return tile.first_row + 64 * group; }
-
-struct Cursor {
-  int stage = 0;
-  u32 parity = 0;
-
-  DEVICE void advance() {
-    if (++stage == kStages) stage = 0, parity ^= 1;
-  }
-};
-
-template <int kCount>
-struct Handshakes {
-  Barrier full[kCount], empty[kCount];
-
-  DEVICE void init() {
-    for (int i = 0; i < kCount; ++i) full[i].init(1), empty[i].init(kConsumerWarps);
-  }
-};
 
 template <bool kIsFp8>
 struct ValueRing {
@@ -42,31 +17,24 @@ struct ValueRing {
 template <>
 struct ValueRing<true> {
   ValueBlock values[kStages];
-  float4 totals[kChannels / 8][32 * kConsumerWarps];  // each thread's output before the last fold
+  float4 totals[kChannels / 8][32 * kConsumerWarps];  // each thread's output at the last fold
+  float2 anchors[32 * kConsumerWarps];                // and its rows' anchors then
 };
 
 struct Shared : ValueRing<kFp8> {
+  // Until its output passes through, a warp's staging can hold its queries.
   alignas(1024) char staging[kConsumerWarps][kStagingBytes];
   KeyBlock keys[kStages];
-  Handshakes<kStages> key_slots, value_slots;
-  Barrier state_saved, state_ready;
+  Rings rings;
 
-  DEVICE void init_barriers() {
-    key_slots.init(), value_slots.init();
-    state_saved.init(32 * kConsumerWarps);
-    state_ready.init(1);
-    fence_async_proxy();
-  }
+  DEVICE void init() { rings.init(); }
 };
 static_assert(sizeof(Shared) <= kSharedBytes);
 
 template <class Block>
 DEVICE void load_block(Block& to, Barrier& full, const char* blocks, i64 index) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(shared_address(&to)),
-      "l"(blocks + index * sizeof(Block)), "n"(int(sizeof(Block))), "r"(shared_address(&full))
-      : "memory");
+  full.arrive_expecting(sizeof(Block));
+  load_bytes(&to, full, blocks + index * sizeof(Block), sizeof(Block));
 }
 
 DEVICE void load_values(ValueBlock& to, Barrier& full, const QuantizedParameters& parameters,
@@ -76,6 +44,7 @@ DEVICE void load_values(ValueBlock& to, Barrier& full, const QuantizedParameters
 
 DEVICE void load_values(SharedTile<kKeys>& to, Barrier& full, const QuantizedParameters& parameters,
                         const Tile& tile, int block) {
+  full.arrive_expecting(sizeof(to));
 #pragma unroll
   for (int panel = 0; panel < kPanels; ++panel) {
     load_box<1>(to.panels[panel], full, parameters.v, panel,
@@ -85,9 +54,9 @@ DEVICE void load_values(SharedTile<kKeys>& to, Barrier& full, const QuantizedPar
 
 // Consumers read their queries themselves, so these wait for them in the L2.
 DEVICE void prefetch_queries(const AttentionParameters& p, const Tile& tile) {
+  const int first = first_row_of_group(tile, 0);
 #pragma unroll 1
-  for (int row = tile.first_row + lane_index(); row < lesser(tile.first_row + kRows, tile.rows_end);
-       row += 32) {
+  for (int row = first + lane_index(); row < lesser(first + kRows, tile.rows_end); row += 32) {
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel) {
       asm volatile(
@@ -96,8 +65,14 @@ DEVICE void prefetch_queries(const AttentionParameters& p, const Tile& tile) {
   }
 }
 
-// One warp runs this, kStages blocks ahead of the consumers.
-DEVICE void load_keys_and_values(Shared& shared, const QuantizedParameters& parameters) {
+DEVICE void prefetch_first_tile(const QuantizedParameters& parameters) {
+  if (!kFp8 && parameters.attention.kv_len > 0) prefetch_map(parameters.v);
+}
+
+// One warp runs kStages blocks ahead of the consumers.
+DEVICE void produce(Shared& shared, const QuantizedParameters& parameters, int warp) {
+  if (warp != 0) return;
+  Rings& rings = shared.rings;
   Cursor cursor{.parity = 1};
   Piece piece;
   for (int turn = 0; find_piece(parameters.attention, turn, piece); ++turn) {
@@ -106,32 +81,16 @@ DEVICE void load_keys_and_values(Shared& shared, const QuantizedParameters& para
 #pragma unroll 1
     for (int block = tile.blocks.begin; block < tile.blocks.end; ++block, cursor.advance()) {
       const int stage = cursor.stage;
-      shared.key_slots.empty[stage].wait(cursor.parity);
+      rings.keys.empty[stage].wait(cursor.parity);
       if (elect()) {
-        Barrier& full = shared.key_slots.full[stage];
-        full.arrive_expecting(sizeof(KeyBlock));
-        load_block(shared.keys[stage], full, parameters.keys,
+        load_block(shared.keys[stage], rings.keys.full[stage], parameters.keys,
                    first_block_of(parameters, tile) + block);
       }
-      shared.value_slots.empty[stage].wait(cursor.parity);
+      rings.values.empty[stage].wait(cursor.parity);
       if (elect()) {
-        Barrier& full = shared.value_slots.full[stage];
-        full.arrive_expecting(sizeof(shared.values[0]));
-        load_values(shared.values[stage], full, parameters, tile, block);
+        load_values(shared.values[stage], rings.values.full[stage], parameters, tile, block);
       }
     }
-  }
-}
-
-// One thread runs this.
-DEVICE void relay_handovers(Shared& shared, const AttentionParameters& p) {
-  if (p.schedule.hands_over(blockIdx.x)) {
-    shared.state_saved.wait(0);
-    Handover{p.handover, int(blockIdx.x)}.announce();
-  }
-  if (p.schedule.resumes(blockIdx.x)) {
-    Handover{p.handover, int(blockIdx.x) - 1}.await();
-    shared.state_ready.arrive();
   }
 }
 

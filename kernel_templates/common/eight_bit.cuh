@@ -8,11 +8,12 @@ namespace tilewright::kernel {
 
 static_assert(kHeadDim == 64 || kHeadDim == 128);
 
-// A matrix of bytes is stored as columns of 16-byte chunks. Eight rows of a chunk are then one line
-// of shared memory, which ldmatrix and wgmma read without a swizzle, and a block is one plain copy.
-template <int kMatrixRows>
+// A matrix of bytes is stored eight rows at a time, as columns of 16-byte chunks. Such a column is
+// one line of shared memory, which ldmatrix and wgmma read without a swizzle, and a block is one
+// plain copy.
+template <int kColumns>
 DEVICE constexpr int chunk_offset(int row, int chunk) {
-  return (chunk * kMatrixRows + row) * 16;
+  return row / 8 * 8 * kColumns + (chunk * 8 + row % 8) * 16;
 }
 
 // A row a key. Keys 2t and 2t + 1 of every eight share scale t, as thread t of a row has their
@@ -72,18 +73,28 @@ DEVICE void widen(uint4 chunk, float* to) {
 struct RowQuarter {
   static constexpr int kSize = kHeadDim / 4;
 
+  struct Chunks {
+    uint4 chunks[kSize / 8];
+  };
+
   float values[kSize];
 
   static DEVICE int channel_of(int i) { return i / 8 * 32 + lane_index() % 4 * 8 + i % 8; }
 
   // A row that is not present is zeros, and is not read.
-  DEVICE void load(const char* row, bool is_present) {
+  static DEVICE Chunks load(const char* row, bool is_present) {
+    Chunks loaded = {};
 #pragma unroll
     for (int i = 0; i < kSize; i += 8) {
-      uint4 chunk = {};
-      if (is_present) chunk = *reinterpret_cast<const uint4*>(row + 2 * channel_of(i));
-      widen(chunk, values + i);
+      if (is_present)
+        loaded.chunks[i / 8] = *reinterpret_cast<const uint4*>(row + 2 * channel_of(i));
     }
+    return loaded;
+  }
+
+  DEVICE explicit RowQuarter(const Chunks& loaded) {
+#pragma unroll
+    for (int i = 0; i < kSize; i += 8) widen(loaded.chunks[i / 8], values + i);
   }
 
   // A Hadamard transform spreads an outlying channel over many, so it costs the others fewer bits.

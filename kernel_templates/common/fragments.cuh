@@ -33,6 +33,12 @@ DEVICE void pin(float (&values)[kSize]) {
   for (int i = 0; i < kSize; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
 
+template <int kSize>
+DEVICE void pin(int (&values)[kSize]) {
+#pragma unroll
+  for (int i = 0; i < kSize; ++i) asm volatile("" : "+r"(values[i])::"memory");
+}
+
 // In shared memory, a tile is panels of 64 channels. A panel's row is eight chunks of 16 bytes, in
 // the order of TMA's 128-byte swizzle, which frees ldmatrix of bank conflicts.
 constexpr int kPanelChannels = 64;

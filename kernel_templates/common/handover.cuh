@@ -1,5 +1,5 @@
-// Passes a cut tile from one block to the next, which goes on from the very same registers. So the
-// result has the same bits wherever a tile is cut.
+// Passes a cut tile from one block to the next, which goes on from the very same registers. So an
+// exact result has the same bits wherever a tile is cut.
 #pragma once
 
 #include "common/softmax.cuh"

@@ -1,88 +1,25 @@
-// The main loop of the portable and decode kernels: cp.async, ldmatrix and mma.sync, from sm_80 on.
-// Each warp takes kStrips strips of 16 rows.
+// The main loop of the portable and decode kernels.
 #pragma once
 
-#include "common/epilogue.cuh"
+#include "common/mma_ring.cuh"
 
 namespace tilewright::kernel {
 
-struct Shared {
-  SharedTile<kRows> queries;
-  SharedTile<kKeys> ring[kSlots];  // blocks of keys and of values, in turn
-};
-static_assert(sizeof(Shared) <= kTileBytes);
-
-// 16 bytes, or zeros without a read. It takes no L2 policy: with one, ptxas 13.0 emits an illegal
-// instruction in some configs.
-DEVICE void copy_async(u32 to, const char* from, bool is_present) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "r"(is_present ? 16 : 0)
-               : "memory");
-}
-DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-template <int kPending>
-DEVICE void wait_for_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-}
-
-// Eight threads copy a row of a panel. Rows from `present` on become zeros.
-constexpr int kRowsAPass = kThreads / 8;
-DEVICE int copied_row() { return threadIdx.x / 8; }
-
-template <int kTileRows, class AddressInPass>
-DEVICE void copy_tile(u32 tile, int present, AddressInPass address_in_pass) {
-  static_assert(kTileRows % kRowsAPass == 0);
-  const int chunk = threadIdx.x % 8;
-#pragma unroll
-  for (int pass = 0; pass < kTileRows / kRowsAPass; ++pass) {
-    const bool is_present = copied_row() < present - pass * kRowsAPass;
-    const char* from = address_in_pass(pass, is_present) + 16 * chunk;
-    const u32 to = tile + swizzled(copied_row() + pass * kRowsAPass % 8, chunk) +
-                   pass * kRowsAPass / 8 * 8 * kPanelRowBytes;
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) {
-      copy_async(to + panel * SharedTile<kTileRows>::kPanelBytes, from + panel * kPanelRowBytes,
-                 is_present && 8 * panel + chunk < kHeadDim / 8);
-    }
-  }
-}
-
-// Adds a 16 x 16 by 16 x 16 product to eight elements of an accumulator.
-DEVICE void mma(float* sums, const u32 (&a)[4], const u32 (&b)[4]) {
-#define MMA(TYPE)                                                            \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[2 * half]), "r"(b[2 * half + 1]))
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    float* d = sums + 4 * half;
-    if constexpr (kFp16) {
-      MMA("f16");
-    } else {
-      MMA("bf16");
-    }
-  }
-#undef MMA
-}
-
-class MmaPipeline {
+class MmaPipeline : public MmaRing<MmaPipeline> {
  public:
   // Starts the copies, so shared memory must be free.
   DEVICE MmaPipeline(Shared& shared, const AttentionParameters& p, const Tile& tile)
-      : shared_(shared), p_(p), tile_(tile), first_strip_(warp_index() * kStrips) {
+      : MmaRing(shared, p, tile) {
     if (tile.blocks.empty()) return;
     copy_tile<kRows>(shared_address(&shared.queries), tile.rows_end - tile.first_row,
                      [&](int pass, bool) {
                        return tile.address(p.q, tile.first_row + copied_row() + pass * kRowsAPass);
                      });
-#pragma unroll
-    for (int slot = 0; slot < kSlots - 1; ++slot) copy_item(tile.blocks.begin, slot, slot);
+    start_copies();
   }
 
-  DEVICE int strip_index(int strip) const { return first_strip_ + strip; }
-  DEVICE int first_row(int strip) const { return tile_.first_row + 16 * strip_index(strip); }
+  DEVICE void copy_keys(u32 to, int block) const { copy_rows(to, p_.k, block); }
+  DEVICE void copy_values(u32 to, int block) const { copy_rows(to, p_.v, block); }
 
   DEVICE void attend(RowState (&states)[kStrips]) {
     Operand<kChannels> queries[kStrips];
@@ -94,8 +31,8 @@ class MmaPipeline {
     }
     for (int block = tile_.blocks.begin; block < tile_.blocks.end; ++block) {
       Scores scores[kStrips] = {};
-      multiply_keys(scores, queries, next_item(block, 0));
-      const u32 values = next_item(block, 1);
+      multiply_keys(scores, queries, slot_address(next_slot(block, 0)));
+      const u32 values = slot_address(next_slot(block, 1));
       Probabilities probabilities[kStrips];
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
@@ -112,7 +49,6 @@ class MmaPipeline {
     }
   }
 
-  // Through this warp's own queries, which it needs no more.
   DEVICE void store(const RowState (&states)[kStrips]) const {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
@@ -121,45 +57,6 @@ class MmaPipeline {
   }
 
  private:
-  DEVICE u32 query_address(int strip) const {
-    return shared_address(&shared_.queries) + strip_index(strip) * kStagingBytes;
-  }
-
-  DEVICE u32 slot_address(int slot) const {
-    return shared_address(shared_.ring) + slot * sizeof(shared_.ring[0]);
-  }
-
-  // Item 0 is the keys of `block`, item 1 its values, item 2 the next block's keys, and so on.
-  DEVICE void copy_item(int block, int item, int slot) const {
-    const Rows& tensor = item % 2 == 0 ? p_.k : p_.v;
-    block += item / 2;
-    if (block < tile_.blocks.end) {
-      const int first = block * kKeys + copied_row();
-      const char* start = tensor.at(tile_.batch, tile_.first_key + first, tile_.kv_head);
-      copy_tile<kKeys>(slot_address(slot), tile_.stored_keys - block * kKeys,
-                       [&](int pass, bool is_present) -> const char* {
-                         if constexpr (kPageSize > 0) {
-                           const u32 key = first + pass * kRowsAPass;
-                           const u32 page = is_present ? tile_.page_of(p_, key) : 0;
-                           return tensor.at(min(page, p_.pages - 1), key % kPageKeys,
-                                            tile_.kv_head);
-                         }
-                         return start + pass * kRowsAPass * tensor.token_stride;
-                       });
-    }
-    commit_copies();
-  }
-
-  // Waits for an item, and starts a later one into the slot that every warp has just left.
-  DEVICE u32 next_item(int block, int item) {
-    wait_for_copies<kSlots - 2>();
-    __syncthreads();
-    const int slot = kSlots == 2 ? item : slot_;
-    copy_item(block, item + kSlots - 1, (slot == 0 ? kSlots : slot) - 1);
-    slot_ = slot == kSlots - 1 ? 0 : slot + 1;
-    return slot_address(slot);
-  }
-
   DEVICE void load_queries(Operand<kChannels> (&queries)[kStrips], int step) const {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
@@ -187,30 +84,6 @@ class MmaPipeline {
       }
     }
   }
-
-  static DEVICE void multiply_values(RowState (&states)[kStrips],
-                                     const Probabilities (&probabilities)[kStrips], u32 values) {
-    values += operand_offset();
-#pragma unroll
-    for (int sixteen = 0; sixteen < kKeys / 16; ++sixteen) {
-#pragma unroll
-      for (int step = 0; step < kChannels / 16; ++step) {
-        u32 operand[4];
-        load_transposed_matrices(operand,
-                                 at_step<kKeys>(values, step) + sixteen * 16 * kPanelRowBytes);
-#pragma unroll
-        for (int strip = 0; strip < kStrips; ++strip) {
-          mma(states[strip].output + 8 * step, probabilities[strip][sixteen], operand);
-        }
-      }
-    }
-  }
-
-  Shared& shared_;
-  const AttentionParameters& p_;
-  const Tile& tile_;
-  const int first_strip_;
-  int slot_ = 0;
 };
 
 }  // namespace tilewright::kernel

@@ -8,11 +8,28 @@
 
 namespace tilewright::kernel {
 
-// Products of codes. begin() leaves the bits of their weights in the same registers.
 using CodeProducts = int[kKeys / 2];
 
 // In FP8, or else in the inputs' type.
 using QuantizedWeights = u32[kKeys / (kFp8 ? 32 : 16)][4];
+
+// FP8 weights of some steps of 32 keys, in ValueBlock's order. They are summed before rounding, so
+// a long tail of those that round to 0 keeps its share.
+template <int kBegin = 0, int kEnd = kKeys / 32, class Score>
+DEVICE void exponentiate(const Score (&scores)[kKeys / 2], const Exponents& exponents,
+                         ByteOperand<kKeys>& weights, WeightSums& sums) {
+#pragma unroll
+  for (int word = 4 * kBegin; word < 4 * kEnd; ++word) {
+    const int half = word % 2, first = word / 2 * 8 + half * 2;
+    float four[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      four[i] = exp2_fast(exponents.of(scores[first + i / 2 * 4 + i % 2], half));
+      sums.halves[half] += four[i];
+    }
+    weights[word / 4][word % 4] = to_fp8(four[0], four[1], four[2], four[3]);
+  }
+}
 
 DEVICE i64 first_block_of(const QuantizedParameters& parameters, const Tile& tile) {
   return i64(tile.batch * parameters.kv_heads.value + tile.kv_head) * parameters.blocks.value;
@@ -24,65 +41,67 @@ class QuantizedStrip {
 
   // Each query has its own scale.
   DEVICE void open(const AttentionParameters& p, const Tile& tile, int first_row) {
-    RowQuarter rows[2];
+    RowQuarter::Chunks loaded[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = first_row + row_of_half(half);
-      rows[half].load(tile.address(p.q, row), row < tile.rows_end);
+      loaded[half] = RowQuarter::load(tile.address(p.q, row), row < tile.rows_end);
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      rows[half].rotate();
-      const float scale = scale_for(rows[half].largest<4>(), 127), inverse = 1 / scale;
+      RowQuarter query(loaded[half]);
+      query.rotate();
+      const float scale = scale_for(query.largest<4>(), 127), inverse = __fdividef(1, scale);
       query_scale_[half] = scale * RowQuarter::kSize * p.scale;
 #pragma unroll
       for (int chunk = 0; chunk < kHeadDim / 16; ++chunk) {
-        queries[chunk / 2][chunk % 2 * 2 + half] = rows[half].codes(chunk, inverse);
+        queries[chunk / 2][chunk % 2 * 2 + half] = query.codes(chunk, inverse);
       }
     }
     anchors_ = {};
   }
 
+  // A block takes begin() and then end(). 16-bit weights have room above the anchor, so they are
+  // found first and checked afterwards, as in RelaxedArithmetic. FP8 ones rise too often for that.
   template <bool kIsFirstBlock = false>
-  DEVICE void begin(CodeProducts& products, float key_scale, Softmax& rows,
-                    const AttentionParameters& p, const Tile& tile, int first_row, int block) {
+  DEVICE void begin(const CodeProducts& products, float key_scale, QuantizedWeights& weights,
+                    Softmax& rows, const Tile& tile, int block) {
     // Never 0, as a hidden score is minus infinity.
-    const float unit[2] = {max_or_nan(query_scale_[0] * key_scale, 0x1p-100F),
-                           max_or_nan(query_scale_[1] * key_scale, 0x1p-100F)};
-    Exponents exponents = anchors_.exponents(unit, 1);
-    rose_ = kIsFirstBlock || !fits(products, exponents);
-    Scores scores;
+    unit_[0] = max_or_nan(query_scale_[0] * key_scale, 0x1p-100F);
+    unit_[1] = max_or_nan(query_scale_[1] * key_scale, 0x1p-100F);
+    sums_ = {};
+    rose_ = false;
+    is_on_fast_path_ = !tile.is_at_edge(block) && !tile.has_holes;
+    if (!is_on_fast_path_) return;
+    if constexpr (kFp8 || kIsFirstBlock) is_on_fast_path_ = anchor<kIsFirstBlock>(products, rows);
+    if (!kIsFirstBlock) exponentiate<0, kEarlySteps>(products, exponents(), weights, sums_);
+  }
+
+  template <bool kIsFirstBlock = false>
+  DEVICE void end(CodeProducts& products, QuantizedWeights& weights, Softmax& rows,
+                  const AttentionParameters& p, const Tile& tile, int first_row, int block) {
+    if (is_on_fast_path_) [[likely]] {
+      exponentiate<kIsFirstBlock ? 0 : kEarlySteps>(products, exponents(), weights, sums_);
+      if (!kFp8 && !kIsFirstBlock) is_on_fast_path_ = sums_.are_all_within(kLargestSum16);
+    }
+    if (!is_on_fast_path_) [[unlikely]] {
+      pin(products);  // else their floats would be kept too
+      Scores scores;
 #pragma unroll
-    for (int i = 0; i < kKeys / 2; ++i) scores[i] = products[i];
-    cap_and_mask(scores, p, tile, first_row, block);
+      for (int i = 0; i < kKeys / 2; ++i) scores[i] = products[i];
+      cap_and_mask(scores, p, tile, first_row, block);
+      sums_ = {};
+      exponentiate(scores, anchors_.raise(scores, rows, unit_, 1), weights, sums_);
+      rose_ = true;
+    }
+    sums_.add_to(rows);
+  }
+
+  DEVICE void rescale(Output& output) const {
     if (rose_) [[unlikely]] {
-      exponents = anchors_.raise(scores, rows, unit, 1);
-    }
-#pragma unroll
-    for (int i = 0; i < kKeys / 2; ++i) {
-      const float weight = exp2_fast(exponents.of(scores[i], half_of(i)));
-      rows.sum[half_of(i)] += weight;
-      products[i] = __float_as_int(weight);
+      anchors_.rescale(output);
     }
   }
-
-  DEVICE void end(const CodeProducts& products, QuantizedWeights& weights, Output& output) const {
-    if (rose_) anchors_.rescale(output);
-    const auto weight = [&](int i) { return __int_as_float(products[i]); };
-#pragma unroll
-    for (int word = 0; word < int(sizeof(weights) / sizeof(u32)); ++word) {
-      const int i = kFp8 ? word / 2 * 8 + word % 2 * 2 : 2 * word;
-      if constexpr (kFp8) {
-        weights[word / 4][word % 4] =
-            to_fp8(weight(i), weight(i + 1), weight(i + 4), weight(i + 5));
-      } else {
-        weights[word / 4][word % 4] = narrow(weight(i), weight(i + 1));
-      }
-    }
-  }
-
-  // What the last begin() did to earlier weights.
-  DEVICE float shrink(int half) const { return rose_ ? anchors_.shrink[half] : 1; }
 
   static DEVICE void store(RowState& state, const QuantizedParameters& parameters, const Tile& tile,
                            int first_row, u32 staging) {
@@ -91,14 +110,18 @@ class QuantizedStrip {
   }
 
  private:
-  // The largest exponent is a little under the weights' range; in bf16, as in RelaxedArithmetic.
-  static constexpr int kAnchorExponent = kFp8 ? 6 : kFp16 ? 0 : -40;
-  static constexpr float kLargestExponent = kFp8 ? 8.8F : kFp16 ? 15.9F : 0;
+  // An FP8 weight reaches 448, a little over 2 to the 8.8.
+  static constexpr int kAnchorExponent = kFp8 ? 6 : kAnchorExponent16;
+  static constexpr float kLargestExponent = 8.8F;
 
-  // Before the masks, since integers compare in half the instructions. A hidden key can at worst
-  // send the warp to find the true maxima.
-  static DEVICE bool fits(const CodeProducts& products, const Exponents& exponents) {
-    bool all_fit = true;
+  DEVICE Exponents exponents() const { return anchors_.exponents(unit_, 1); }
+
+  // Raises the anchors for a first block, or if an FP8 weight would not fit. Integers compare in
+  // half the instructions. False, with the anchors unchanged, if one would not be usable.
+  template <bool kIsFirstBlock>
+  DEVICE bool anchor(const CodeProducts& products, Softmax& rows) {
+    float found[2];
+    bool fits = !kIsFirstBlock;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       int most = max(products[2 * half], products[2 * half + 1]);
@@ -106,12 +129,18 @@ class QuantizedStrip {
       for (int i = 2 * half + 4; i < kKeys / 2; i += 4) {
         most = max(max(most, products[i]), products[i + 1]);
       }
-      all_fit &= exponents.of(most, half) <= kLargestExponent;
+      fits &= exponents().of(most, half) <= kLargestExponent;
+      found[half] = fmaxf(__fmul_rn(most, unit_[half]), rows.top[half]);
     }
-    return __all_sync(kWholeWarp, all_fit);
+    rose_ = !__all_sync(kWholeWarp, fits);
+    if (!rose_) return true;
+    const bool are_usable = anchors_.is_usable(found[0], 1) && anchors_.is_usable(found[1], 1);
+    if (!__all_sync(kWholeWarp, are_usable)) return false;
+    anchors_.raise_to(found, rows, 1);
+    return true;
   }
 
-  // Leaves the finished output, with a sum of 1. A row that saw no key stays 0.
+  // Leaves the finished output, with a sum of 1, or of 0 in a row that saw no key.
   static DEVICE void restore_values(RowState& state, const QuantizedParameters& parameters,
                                     const Tile& tile) {
     const i64 head = tile.batch * parameters.kv_heads.value + tile.kv_head;
@@ -124,15 +153,17 @@ class QuantizedStrip {
 #pragma unroll
       for (int i = first; i < first + 4; ++i) {
         const ValueScale channel = i % 2 == 0 ? ValueScale{two.x, two.y} : ValueScale{two.z, two.w};
-        const float code = state.output[i] * factor[half_of(i)];
-        state.output[i] = factor[half_of(i)] == 0 ? 0 : fmaf(code, channel.scale, channel.mean);
+        state.output[i] = fmaf(state.output[i] * factor[half_of(i)], channel.scale, channel.mean);
       }
     }
-    state.softmax.sum[0] = state.softmax.sum[1] = 0.25F;
+    for (int half = 0; half < 2; ++half) state.softmax.sum[half] = factor[half] == 0 ? 0 : 0.25F;
   }
 
   float query_scale_[2];  // from a product of codes to a power of 2, but for the keys' scale
+  float unit_[2];         // and with it
   Anchors<kAnchorExponent> anchors_;
+  WeightSums sums_;
+  bool is_on_fast_path_;  // the block needs no mask, and nothing has yet failed to fit
   bool rose_;
 };
 

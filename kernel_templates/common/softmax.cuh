@@ -19,10 +19,8 @@ DEVICE void cap_and_mask(Scores& scores, const AttentionParameters& p, const Til
     for (int i = 0; i < kKeys / 2; ++i)
       scores[i] = 1 - __fdividef(2, 1 + exp2_fast(scores[i] * p.softcap_scale));
   }
-  constexpr bool kHasBegin = kWindowed || kKeyMask;
   const int first_key = block * kKeys;
-  if (first_key + kKeys > tile.unmasked.end || (kHasBegin && first_key < tile.unmasked.begin))
-      [[unlikely]] {
+  if (tile.is_at_edge(block)) [[unlikely]] {
     const int origin = first_key + lane_column();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -30,7 +28,7 @@ DEVICE void cap_and_mask(Scores& scores, const AttentionParameters& p, const Til
       const int begin = seen.begin - origin, end = seen.end - origin;
 #pragma unroll
       for (int i = 0; i < kKeys / 2; ++i) {
-        const bool is_hidden = column_of(i) >= end || (kHasBegin && column_of(i) < begin);
+        const bool is_hidden = column_of(i) >= end || (kSpansBeginLate && column_of(i) < begin);
         if (half_of(i) == half && is_hidden) scores[i] = minus_infinity();
       }
     }

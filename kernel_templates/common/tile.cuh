@@ -14,6 +14,8 @@ constexpr u32 kPageKeys = greater(kPageSize, 1);
 // If not, a block can find its tile before earlier kernels have ended.
 constexpr bool kTileReadsMemory = kPacked || kKvLens || kKeyMask;
 
+constexpr bool kSpansBeginLate = kWindowed || kKeyMask;
+
 struct Tile {
   int batch, first_head, kv_head;
   int first_token, first_key;  // of the sequence, in a packed batch
@@ -62,6 +64,12 @@ struct Tile {
   DEVICE Tile(const AttentionParameters& p, const Piece& piece, int rows)
       : Tile(p, piece.tile, rows) {
     blocks = {greater(blocks.begin, piece.blocks.begin), lesser(blocks.end, piece.blocks.end)};
+  }
+
+  // Whether some row's span of keys leaves out a part of the block.
+  DEVICE bool is_at_edge(int block) const {
+    const int key = block * kKeys;
+    return key + kKeys > unmasked.end || (kSpansBeginLate && key < unmasked.begin);
   }
 
   static DEVICE int token_of(int row) { return u32(row) / kPack; }

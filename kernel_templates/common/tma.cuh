@@ -101,4 +101,12 @@ DEVICE void load_box(char* to, Barrier& full, const TensorMap& map, int panel, C
 #undef LOAD_BOX
 }
 
+DEVICE void load_bytes(void* to, Barrier& full, const char* from, int bytes) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(&full))
+      : "memory");
+}
+
 }  // namespace tilewright::kernel

@@ -1,64 +1,23 @@
-// The Hopper kernel's shared memory, and the producer warps that fill it.
+// The 16-bit Hopper kernels' shared memory, and the producer warps that fill it.
 #pragma once
 
 #include "common/epilogue.cuh"
-#include "common/handover.cuh"
-#include "common/tma.cuh"
+#include "common/rings.cuh"
 
 namespace tilewright::kernel {
-
-constexpr int kGroupRows = 64;
-constexpr int kConsumerWarps = 4 * kGroups;
-
-// A cluster works as one: its blocks take neighbouring rows, and share each block of keys.
-DEVICE int worker_index() { return blockIdx.x / kCluster; }
-DEVICE int cluster_rank() { return blockIdx.x % kCluster; }
-
-DEVICE bool find_piece(const AttentionParameters& p, int turn, Piece& piece) {
-  return p.schedule.find<kMayCut>(worker_index(), turn, piece);
-}
-DEVICE Tile tile_of(const AttentionParameters& p, const Piece& piece) {
-  return {p, piece, kCluster * kRows};
-}
-DEVICE int first_row_of_group(const Tile& tile, int group) {
-  return tile.first_row + cluster_rank() * kRows + group * kGroupRows;
-}
-
-// A place in a ring of kStages buffers.
-struct Cursor {
-  int stage = 0;
-  u32 parity = 0;
-
-  DEVICE void advance() {
-    if (++stage == kStages) stage = 0, parity ^= 1;
-  }
-};
-
-template <int kCount>
-struct Handshakes {
-  Barrier full[kCount], empty[kCount];
-
-  DEVICE void init(int readers) {
-    for (int i = 0; i < kCount; ++i) full[i].init(1), empty[i].init(readers);
-  }
-};
 
 struct Shared {
   SharedTile<kGroupRows> queries[kGroups];
   SharedTile<kKeys> keys[kStages], values[kStages];
   char staging[kConsumerWarps][kStagingBytes];
+  Rings rings;
   Handshakes<kGroups> query_slots;
-  Handshakes<kStages> key_slots, value_slots;
-  Barrier tail_landed, state_saved, state_ready;
+  Barrier tail_landed;
 
-  DEVICE void init_barriers() {
+  DEVICE void init() {
+    rings.init();
     query_slots.init(4);
-    key_slots.init(kConsumerWarps * kCluster);
-    value_slots.init(kConsumerWarps * kCluster);
     tail_landed.init(1);
-    state_saved.init(32 * kConsumerWarps);
-    state_ready.init(1);
-    fence_async_proxy();
   }
 };
 static_assert(sizeof(Shared) <= kSharedBytes);
@@ -165,13 +124,13 @@ DEVICE void load_keys_and_values(Shared& shared, const HopperParameters& paramet
         }
       };
       const int stage = cursor.stage;
-      shared.key_slots.empty[stage].wait(cursor.parity);
-      load(shared.keys[stage], shared.key_slots.full[stage], parameters.k);
+      shared.rings.keys.empty[stage].wait(cursor.parity);
+      load(shared.keys[stage], shared.rings.keys.full[stage], parameters.k);
 
       const int stored = tile.stored_keys - block * kKeys;
       const bool has_strays = kMayHoldStrays && stored < kKeys;
-      Barrier& full = shared.value_slots.full[stage];
-      shared.value_slots.empty[stage].wait(cursor.parity);
+      Barrier& full = shared.rings.values.full[stage];
+      shared.rings.values.empty[stage].wait(cursor.parity);
       load(shared.values[stage], has_strays ? shared.tail_landed : full, parameters.v);
       if (has_strays) {
         shared.tail_landed.wait(tail_parity);
@@ -184,20 +143,16 @@ DEVICE void load_keys_and_values(Shared& shared, const HopperParameters& paramet
   if constexpr (kCluster > 1) {
     // A block must outlive the other blocks' arrivals at its barriers.
     for (int i = 0; i < kStages; ++i, cursor.advance()) {
-      shared.value_slots.empty[cursor.stage].wait(cursor.parity);
+      shared.rings.values.empty[cursor.stage].wait(cursor.parity);
     }
   }
 }
 
-// One thread runs this, and spares the consumers the fences and the polling of a handover.
-DEVICE void relay_handovers(Shared& shared, const AttentionParameters& p) {
-  if (p.schedule.hands_over(worker_index())) {
-    shared.state_saved.wait(0);
-    Handover{p.handover, int(blockIdx.x)}.announce();
-  }
-  if (p.schedule.resumes(worker_index())) {
-    Handover{p.handover, int(blockIdx.x) - kCluster}.await();
-    shared.state_ready.arrive();
+DEVICE void produce(Shared& shared, const HopperParameters& parameters, int warp) {
+  if (warp == 0) {
+    load_keys_and_values(shared, parameters);
+  } else if (elect()) {
+    load_queries(shared, parameters);
   }
 }
 

@@ -7,12 +7,13 @@ namespace tilewright::kernel {
 
 // Where a swizzled operand lies in shared memory.
 struct Descriptor {
+  static constexpr u32 kAddressBits = 0x3fff;  // those above name the block within its cluster
+
   u32 low;
 
   // Only a transposed operand steps from panel to panel by itself.
   template <int kTileRows>
   static DEVICE Descriptor of(const SharedTile<kTileRows>* tiles, int index) {
-    constexpr u32 kAddressBits = 0x3fff;  // those above name the block within its cluster
     const u32 first = (shared_address(tiles) / 16 & kAddressBits) | tiles->kPanelBytes / 16 << 16;
     return {first + index * u32(sizeof(*tiles) / 16)};
   }
@@ -30,8 +31,8 @@ DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Waits for `result`, while the newest `kPending` groups of products may run on.
-template <int kPending, int kSize>
-DEVICE void wgmma_wait(float (&result)[kSize]) {
+template <int kPending, class Result>
+DEVICE void wgmma_wait(Result& result) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
   pin(result);
 }

@@ -117,6 +117,8 @@ TEST_P(Precision, ConfigsPassTheWorkersCheckAndRepeatTheirBits) {
 
 TEST_P(Precision, RandomShapesStridesAndFlagsMeetTheReference) {
   fixture::Dice dice(2);
+  std::vector<std::string> families;
+  std::vector<Request> requests;
   for (int i = 0; i < (is_emulated() ? 8 : 64); ++i) {
     const int kv_heads = dice.between(1, 2);
     std::string keys =
@@ -127,8 +129,14 @@ TEST_P(Precision, RandomShapesStridesAndFlagsMeetTheReference) {
     if (dice.one_in(2)) keys += dice.one_in(3) ? " causal=1 top_left=1" : " causal=1";
     // A plan serves every size, also those for which the tuner would not try it.
     const Problem tuned = problem_with(keys + " seq_len=4096");
-    candidates = load({{tuned, dice.among(own_configs(tuned))}});
-    problem = problem_with(fmt::format("{} seq_len={} kv_len={}", keys, dice.between(1, 400),
+    requests.push_back({tuned, dice.among(own_configs(tuned))});
+    families.push_back(keys);
+  }
+  Candidates loaded = load(requests);
+  for (int i = 0; i < std::ssize(loaded); ++i) {
+    candidates.clear();
+    candidates.push_back(std::move(loaded[i]));
+    problem = problem_with(fmt::format("{} seq_len={} kv_len={}", families[i], dice.between(1, 400),
                                        dice.between(1, dice.one_in(4) ? 100 : 900)));
     inputs = worker::attention_inputs(problem, drawn(InputKind::normal, i));
     for (const auto slot : {kQ, kK, kV}) inputs[slot] = with_gaps(inputs[slot], dice);
@@ -176,6 +184,31 @@ TEST_P(EightBit, AnOutlyingValueSparesTheRowsThatDoNotSeeIt) {
   for_each_output([&](const at::Tensor& out) {
     EXPECT_LE(worker::relative_error(out.narrow(1, 0, 511), exact, 1), 0.04);
   });
+}
+
+// The tail's weights round to 0 in FP8, but its share of the sum must stay.
+TEST_P(EightBit, ALongTailBelowASinkStillCounts) {
+  pose("seq_len=128 kv_len=16384");
+  inputs[kQ].zero_().select(-1, 0).fill_(8);
+  inputs[kK].zero_().select(1, 0).select(-1, 0).fill_(12);
+  meet_reference();
+}
+
+TEST_P(EightBit, AnOutlyingKeySparesTheRowsThatDoNotSeeIt) {
+  pose("seq_len=1024 causal=1");
+  inputs[kK].select(1, 1020).fill_(1e4);
+  const at::Tensor exact = worker::attention_reference(problem, inputs)[kOut].narrow(1, 0, 768);
+  for_each_output([&](const at::Tensor& out) {
+    EXPECT_LE(worker::relative_error(out.narrow(1, 0, 768), exact, 1), 0.04);
+  });
+}
+
+TEST_P(EightBit, ASharedOffsetIsFoundAmongHoles) {
+  pose("seq_len=128 kv_len=4096 key_mask=1 dtype=fp16");
+  inputs[attention::kKeyMask].fill_(false).slice(1, 5, 4096, 16).fill_(true);
+  inputs[attention::kKeyMask].select(1, 0).fill_(true);
+  inputs[kK].add_(50);
+  meet_reference();
 }
 
 // Centred values hide a drift in the mean, so half of the keys then weigh more and differ too.

@@ -12,34 +12,34 @@ using kernel::QuantizedParameters;
 
 struct Quantizer::Places {
   int parts = 0, blocks = 0;  // of one head
-  std::size_t surveys = 0, attended = 0, keys = 0, values = 0, scales = 0;
+  std::size_t key_means = 0, surveys = 0, keys = 0, values = 0, scales = 0;
   ScratchMap scratch;
 };
 
 Quantizer::Quantizer(const cuda::Module& module, const Config& settings, const Gpu& gpu)
     : keys_(settings.at("keys")),
       has_fp8_(settings.at("fp8") != 0),
-      survey_blocks_(settings.at("survey_fill") * gpu.sm_count),
       survey_(module, "survey_channels", {QuantizedParameters::kSurveyThreads}, gpu),
       quantize_(module, "quantize", {QuantizedParameters::kThreadsAKey * keys_}, gpu) {}
 
 Quantizer::Places Quantizer::places(const Shape& shape) const {
   // Every block that quantises reads all of its head's parts.
   constexpr int kMostParts = 16;
-  constexpr int kFewestKeys = 256;
+  constexpr int kFewestKeys = 128;
   const int heads = shape.batch * shape.kv_heads;
   Places places;
-  places.parts =
-      std::clamp(std::min(survey_blocks_ / heads, shape.kv_len / kFewestKeys), 1, kMostParts);
+  // One wave of blocks, of which each head's keys take one.
+  places.parts = std::clamp(
+      std::min(survey_.resident_blocks() / heads - 1, shape.kv_len / kFewestKeys), 1, kMostParts);
   places.blocks = ceil_div(shape.kv_len, keys_);
   const auto reserve = [&](std::size_t count, std::size_t bytes) {
     return places.scratch.reserve(heads * count * bytes);
   };
   const auto channels = static_cast<std::size_t>(shape.head_dim);
-  places.surveys = reserve(places.parts, channels * sizeof(kernel::ChannelSurvey));
-  places.attended = reserve(places.parts, sizeof(float));
+  places.key_means = reserve(channels, sizeof(float));
   places.keys = reserve(places.blocks, keys_ * channels + QuantizedParameters::kScaleBytes);
   if (has_fp8_) {
+    places.surveys = reserve(places.parts, channels * sizeof(kernel::ChannelSurvey));
     places.values = reserve(places.blocks, keys_ * channels);
     places.scales = reserve(channels, sizeof(kernel::ValueScale));
   }
@@ -62,13 +62,13 @@ QuantizedParameters Quantizer::launch(const Binding& call, void* scratch, CUstre
   parameters.blocks = Divisor::of(at.blocks);
   parameters.keys_a_part = ceil_div(shape.kv_len, at.parts);
   point_at(parameters.surveys, scratch, at.surveys);
-  point_at(parameters.attended, scratch, at.attended);
+  point_at(parameters.key_means, scratch, at.key_means);
   point_at(parameters.keys, scratch, at.keys);
   point_at(parameters.values, scratch, at.values);
   point_at(parameters.scales, scratch, at.scales);
-  const int heads = shape.batch * shape.kv_heads;
-  survey_.launch(heads * at.parts, &parameters, stream);
-  quantize_.launch(heads * at.blocks, &parameters, stream);
+  parameters.heads = shape.batch * shape.kv_heads;
+  survey_.launch(parameters.heads * (has_fp8_ ? 1 + at.parts : 1), &parameters, stream);
+  quantize_.launch(parameters.heads * at.blocks, &parameters, stream);
   return parameters;
 }
 

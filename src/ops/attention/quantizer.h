@@ -25,7 +25,6 @@ class Quantizer {
 
   int keys_;
   bool has_fp8_;
-  int survey_blocks_;  // how many a survey aims for
   cuda::Kernel survey_, quantize_;
 };
 
