@@ -75,42 +75,23 @@ Workload Tuning::heat_workload() const {
 }
 
 void Tuning::find_more_exact_winners() {
-  const Op& op = find_op(workload_.problem.op);
-  const Gpu& gpu = shared_.trials->info().gpu;
-  more_exact_.clear();
-  stand_ins_.clear();
-  for (const Problem& problem : op.more_exact(workload_.problem)) {
-    const std::optional<Config> config = present_winner(problem);
-    if (!config || !op.is_legal(*config, workload_.problem, gpu)) continue;
-    add_once(more_exact_, *config);
-    if (!op.is_legal(*config, screening_.problem, gpu)) continue;
-    candidates_.add(*config);
-    note_beaten(problem, *config);
-  }
-}
-
-// What a more exact class has timed need not be timed again: its winner stands in for it.
-void Tuning::note_beaten(const Problem& more_exact, const Config& winner) {
   const Options& options = *shared_.options;
-  if (options.is_exhaustive || options.is_forced || !options.template_name.empty()) return;
-  const auto& [gpu, toolchain, memory] = shared_.trials->info();
+  const DeviceInfo& info = shared_.trials->info();
   const Store& store = shared_.journal->flushed();
-  const std::optional<Record> won = store.winner(more_exact, gpu);
-  if (!won || won->config != winner || staleness(*won, toolchain).any() ||
-      won->workload.conditions != workload_.conditions) {
-    return;
-  }
-  for (const Record& record :
-       store.fresh_records(screening_workload(won->workload), gpu, toolchain)) {
-    stand_ins_.emplace(record.config.key(), winner);
+  const bool times_all =
+      options.is_exhaustive || options.is_forced || !options.template_name.empty();
+  more_exact_ = {workload_, info, *shared_.catalog, times_all ? nullptr : &store};
+  for (const Config& config : more_exact_.winners()) {
+    if (find_op(screening_.problem.op).is_legal(config, screening_.problem, info.gpu)) {
+      candidates_.add(config);
+    }
   }
 }
 
 bool Tuning::has_stand_in(const Config& config) const {
-  if (stand_ins_.empty()) return false;
-  const auto found = stand_ins_.find(config.key());
-  return found != stand_ins_.end() && !has_failed(found->second) && !is_barred(found->second) &&
-         std::ranges::count(more_exact_, config) == 0;
+  const Config* winner = more_exact_.stand_in_for(config);
+  return winner != nullptr && candidates_.index_of(*winner) && !has_failed(*winner) &&
+         !is_barred(*winner);
 }
 
 void Tuning::read_store() {
@@ -131,8 +112,7 @@ void Tuning::read_store() {
     shared_.quarantine->note(record);
     const bool is_too_rough = shared_.options->is_exhaustive && record.status == Status::ok &&
                               std::ssize(record.samples_ms) < rules_.screening.rounds;
-    const bool is_wanted =
-        candidates_.admit(record.config) || std::ranges::count(more_exact_, record.config) != 0;
+    const bool is_wanted = candidates_.admit(record.config) || more_exact_.is_winner(record.config);
     const std::string key = record.config.key();
     if (is_wanted && !is_too_rough) tried_[key] = std::move(record);
   }
@@ -151,7 +131,7 @@ void Tuning::read_winner() {
        !find_op(workload_.problem.op).is_legal(winner_->config, workload_.problem, gpu))) {
     winner_.reset();
   }
-  unmet_ = more_exact_;
+  unmet_ = more_exact_.winners();
   std::erase_if(unmet_, [&](const Config& config) { return has_failed(config); });
   if (!winner_ || unmet_.empty()) return;
   for (const Record& record : store.records(workload_.problem, gpu)) {
@@ -225,7 +205,7 @@ double Tuning::closing_seconds() const {
 // tuning, which need no compile, and the default.
 std::vector<Config> Tuning::first_choices() {
   shared_.journal->flushed();
-  std::vector<Config> choices = more_exact_;
+  std::vector<Config> choices = more_exact_.winners();
   for (const Config& config :
        shared_.catalog->hints(workload_.problem, shared_.trials->info().gpu, kHints)) {
     add_once(choices, config);
@@ -366,21 +346,6 @@ bool Tuning::screen(const Config& config, Clock::time_point deadline) {
   return true;
 }
 
-// The winner that a query would give now, stale or shipped as it may be.
-std::optional<Config> Tuning::present_winner(const Problem& problem) const {
-  shared_.journal->flushed();
-  const Gpu& gpu = shared_.trials->info().gpu;
-  // Otherwise the query would look for the default, which takes long in a huge space.
-  const auto is_wanted = [&](const Catalog::Tuned& tuned) {
-    return tuned.problem == problem && tuned.gpu.is_same_kind(gpu);
-  };
-  if (std::ranges::none_of(shared_.catalog->tuned_in_family(problem), is_wanted)) {
-    return std::nullopt;
-  }
-  const Answer answer = shared_.catalog->query(problem, gpu);
-  return answer.origin == Origin::exact ? std::optional(answer.config) : std::nullopt;
-}
-
 // The default joins the leaders, to be timed again beside them.
 std::vector<Config> Tuning::heat_entrants() const {
   std::vector<Config> entrants = configs_of(standings(rules_.to_heat));
@@ -421,10 +386,10 @@ Tuning::Field Tuning::hold_heat(const std::vector<Config>& entrants) {
 // A config that fails here leaves its place to another, so this repeats until a final is won.
 void Tuning::close(const Deadlines& deadlines) {
   while (true) {
-    const auto has_dropped_out = [&](const auto& each) {
-      return has_failed(each.second) || is_barred(each.second);
+    const auto has_dropped_out = [&](const Config& winner) {
+      return has_failed(winner) || is_barred(winner);
     };
-    if (std::ranges::any_of(stand_ins_, has_dropped_out)) search(deadlines);
+    if (std::ranges::any_of(more_exact_.winners(), has_dropped_out)) search(deadlines);
     const std::vector<Config> entrants = heat_entrants();
     const Field field = hold_heat(entrants);
     const bool lost_one =
@@ -435,11 +400,13 @@ void Tuning::close(const Deadlines& deadlines) {
 }
 
 bool Tuning::hold_final(const Field& field) {
-  std::optional<Config> holder = present_winner(workload_.problem);
+  shared_.journal->flushed();
+  std::optional<Config> holder =
+      present_winner(*shared_.catalog, workload_.problem, shared_.trials->info().gpu);
   if (holder && (has_failed(*holder) || is_barred(*holder))) holder.reset();
   std::vector<Config> configs = field.finalists;
   if (holder) add_once(configs, *holder);
-  for (const Config& config : more_exact_) {
+  for (const Config& config : more_exact_.winners()) {
     if (!has_failed(config)) add_once(configs, config);
   }
 
@@ -457,7 +424,7 @@ bool Tuning::hold_final(const Field& field) {
   if (!has_challenger || !winner) return false;
   // Noise keeps a holder in place, but not ahead of a more exact config that is as fast.
   for (std::size_t i = 0; i < finishers.size(); ++i) {
-    if (std::ranges::count(more_exact_, finishers[i].config) != 0 &&
+    if (more_exact_.is_winner(finishers[i].config) &&
         finishers[i].median_ms() <= finishers[*winner].median_ms()) {
       winner = i;
     }

@@ -9,6 +9,7 @@
 #include "runtime/catalog.h"
 #include "tuner/candidates.h"
 #include "tuner/journal.h"
+#include "tuner/more_exact.h"
 #include "tuner/quarantine.h"
 #include "tuner/racing.h"
 #include "tuner/tuner.h"
@@ -57,7 +58,6 @@ class Tuning {
   [[nodiscard]] Workload heat_workload() const;
   void read_store();
   void find_more_exact_winners();
-  void note_beaten(const Problem& more_exact, const Config& winner);
   [[nodiscard]] bool has_stand_in(const Config& config) const;
   void read_winner();
   [[nodiscard]] bool is_settled() const;
@@ -76,7 +76,6 @@ class Tuning {
   [[nodiscard]] Clock::time_point deadline_of(const Deadlines& deadlines) const;
   bool screen(const Config& config, Clock::time_point deadline);
   void close(const Deadlines& deadlines);
-  [[nodiscard]] std::optional<Config> present_winner(const Problem& problem) const;
   std::vector<Record> race(const Workload& workload, const std::vector<Config>& configs,
                            const std::vector<std::string>& baselines, const Method& method);
   [[nodiscard]] std::vector<Config> heat_entrants() const;
@@ -91,12 +90,11 @@ class Tuning {
   double call_ms_;
   double screening_call_ms_;
   Candidates candidates_;
-  std::vector<Config> more_exact_;           // the present winners of the more exact classes
-  std::vector<Config> unmet_;                // those of them that were not in the winner's final
-  std::map<std::string, Config> stand_ins_;  // by config: the more exact winner that beat it
-  std::map<std::string, Record> tried_;      // by config: its screening, or its failure anywhere
-  std::optional<double> best_ms_;            // of the screenings
-  std::optional<Record> winner_;             // the stored one, if it is fresh
+  MoreExactClasses more_exact_;
+  std::vector<Config> unmet_;            // their winners that were not in the winner's final
+  std::map<std::string, Record> tried_;  // by config: its screening, or its failure anywhere
+  std::optional<double> best_ms_;        // of the screenings
+  std::optional<Record> winner_;         // the stored one, if it is fresh
 };
 
 }  // namespace tilewright::tuner
