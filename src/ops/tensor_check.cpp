@@ -18,6 +18,10 @@ std::string describe(std::span<const std::int64_t> shape) {
   return "[" + text + "]";
 }
 
+bool is_empty(const TensorView& tensor) {
+  return std::ranges::count(std::span(tensor.shape).first(tensor.rank), 0) > 0;
+}
+
 }  // namespace
 
 void expect_tensor(std::string_view name, const TensorView& tensor, DType dtype,
@@ -38,7 +42,7 @@ void expect_tensor(std::string_view name, const TensorView& tensor, DType dtype,
     throw Error(ErrorKind::usage, "{} must be {}, not {}", name, dtype_name(dtype),
                 dtype_name(tensor.dtype));
   }
-  if (std::ranges::count(sizes, 0) > 0) return;
+  if (is_empty(tensor)) return;
   if (tensor.data == nullptr) throw Error(ErrorKind::usage, "{} is a null pointer", name);
 
   const int bytes = dtype_bytes(dtype);
@@ -63,12 +67,20 @@ void expect_tensor(std::string_view name, const TensorView& tensor, DType dtype,
 }
 
 void expect_writable(std::string_view name, const TensorView& tensor) {
-  const auto sizes = std::span(tensor.shape).first(tensor.rank);
-  if (std::ranges::count(sizes, 0) > 0) return;
+  if (is_empty(tensor)) return;
   for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (sizes[axis] > 1 && tensor.strides.at(axis) == 0) {
+    if (tensor.shape.at(axis) > 1 && tensor.strides.at(axis) == 0) {
       throw Error(ErrorKind::usage, "{} is written, so its stride {} cannot be 0", name, axis);
     }
+  }
+}
+
+void expect_apart(NamedTensor output, std::initializer_list<NamedTensor> others) {
+  for (const NamedTensor& other : others) {
+    if (other.tensor->data != output.tensor->data) continue;
+    if (is_empty(*output.tensor) || is_empty(*other.tensor)) continue;
+    throw Error(ErrorKind::usage, "{} is written, so it needs its own memory, but has that of {}",
+                output.name, other.name);
   }
 }
 

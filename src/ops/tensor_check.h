@@ -21,6 +21,15 @@ void expect_tensor(std::string_view name, const TensorView& tensor, DType dtype,
 // Refuses an output that was expanded, whose elements would overwrite each other.
 void expect_writable(std::string_view name, const TensorView& tensor);
 
+struct NamedTensor {
+  std::string_view name;
+  const TensorView* tensor;
+};
+
+// Refuses an output that starts where another tensor of the call does. Ranges are not compared:
+// those of one fused buffer's slices overlap though their elements do not.
+void expect_apart(NamedTensor output, std::initializer_list<NamedTensor> others);
+
 // A checked [batch, token, head, channel] tensor, or one without the batch, as kernels take it.
 kernel::Rows rows_of(const TensorView& tensor);
 

@@ -46,10 +46,12 @@ class Api : public testing::Test {
   }
 
   static tw::Arguments rotary_call(std::int64_t seq_len, int device = 0) {
-    void* memory = fake_driver::memory_on(device);
-    const TwTensor rows = tw::tensor(memory, TW_BF16, {1, seq_len, 8, 64}, device);
-    const TwTensor table = tw::tensor(memory, TW_BF16, {seq_len, 1, 32}, device);
-    return {rows, rows, table, table, rows, rows};
+    using fake_driver::memory_on;
+    const auto rows = [&](int buffer) {
+      return tw::tensor(memory_on(device, buffer), TW_BF16, {1, seq_len, 8, 64}, device);
+    };
+    const TwTensor table = tw::tensor(memory_on(device), TW_BF16, {seq_len, 1, 32}, device);
+    return {rows(0), rows(0), table, table, rows(1), rows(2)};
   }
 
   static void* scratch(std::size_t /*bytes*/) { return fake_driver::memory_on(0); }

@@ -20,7 +20,7 @@ Problem decode(std::int64_t kv_len) {
 tw::Arguments decode_call(std::int64_t kv_len) {
   const TwTensor queries = tw::tensor(memory_on(0), TW_BF16, {1, 1, 24, 64});
   const TwTensor keys = tw::tensor(memory_on(0), TW_BF16, {1, kv_len, 8, 64});
-  return {queries, keys, keys, queries};
+  return {queries, keys, keys, tw::tensor(memory_on(0, 1), TW_BF16, {1, 1, 24, 64})};
 }
 
 TEST_F(Api, APlanRunsOnItsOwnDeviceAndLeavesTheCallers) {
@@ -143,6 +143,7 @@ TEST_F(Api, WrongTensorsAreNamedBeforeAnyCompileOrLaunch) {
            {odd_type, "v must have a TwDType"},
            {strided, "v must have a last stride of 1, not 2"},
            {keys(nullptr), "v is a null pointer"},
+           {keys(memory_on(0, 1)), "out is written, so it needs its own memory"},
            {keys(memory_on(1), TW_BF16, 1), "v must be on device 0, not on device 1"},
            {keys(&on_host, TW_BF16, TW_HOST), "not on the host"},
            {keys(memory_on(1)), "not on device 1"},
@@ -161,7 +162,7 @@ TEST_F(Api, APackedPagedCallIsNotedAsAProblemThatCanBeTuned) {
   const tw::Store store = open();
   const TwTensor queries = tw::tensor(memory_on(0), TW_BF16, {3, 24, 64});
   const TwTensor pages = tw::tensor(memory_on(0), TW_BF16, {99, 16, 8, 64});
-  tw::Arguments call{queries, pages, pages, queries};
+  tw::Arguments call{queries, pages, pages, tw::tensor(memory_on(0, 1), TW_BF16, {3, 24, 64})};
   call.set(TW_ATTENTION_CU_SEQLENS_Q, tw::tensor(memory_on(0), TW_INT32, {4}))
       .set(TW_ATTENTION_KV_LENS, tw::tensor(memory_on(0), TW_INT32, {3}))
       .set(TW_ATTENTION_BLOCK_TABLE, tw::tensor(memory_on(0), TW_INT32, {3, 10}))

@@ -12,11 +12,11 @@ namespace {
 
 // Contiguous tensors that are never read.
 Arguments arguments_for(const Problem& problem) {
-  alignas(256) static std::array<char, 256> memory;
+  alignas(256) static std::array<std::array<char, 256>, Arguments::kMaxTensors> memory;
   Arguments arguments;
   for (const Buffer& buffer : find_op(problem.op).buffers(problem)) {
     TensorView& tensor = arguments.tensors.at(buffer.slot);
-    tensor = {memory.data(), buffer.dtype, static_cast<int>(buffer.shape.size())};
+    tensor = {memory.at(buffer.slot).data(), buffer.dtype, static_cast<int>(buffer.shape.size())};
     std::int64_t stride = 1;
     for (int axis = tensor.rank - 1; axis >= 0; --axis) {
       tensor.shape.at(axis) = buffer.shape[axis];
@@ -63,6 +63,26 @@ TEST(AttentionBinding, NamesTheArgumentThatIsWrong) {
   }
 }
 
+Arguments sharing(const Problem& problem, std::size_t slot, std::size_t owner) {
+  Arguments arguments = arguments_for(problem);
+  arguments.tensors.at(slot).data = arguments.tensors.at(owner).data;
+  return arguments;
+}
+
+TEST(AttentionBinding, OnlyInputsMayShareMemory) {
+  using attention::Binding, attention::kK, attention::kOut, attention::kQ, attention::kV;
+  const Problem problem = fixture::problem("attention seq_len=9 heads=8 head_dim=64");
+  const attention::Shape family(problem);
+  EXPECT_REFUSAL(Binding(family, sharing(problem, kOut, kQ)), "but has that of q");
+  EXPECT_REFUSAL(Binding(family, sharing(problem, kOut, kK)), "but has that of k");
+  EXPECT_REFUSAL(Binding(family, sharing(problem, kOut, kV)), "but has that of v");
+  EXPECT_NO_THROW(Binding(family, sharing(problem, kV, kQ)));
+
+  Arguments no_keys = sharing(problem, kOut, kK);
+  no_keys.tensors[kK].shape[1] = no_keys.tensors[kV].shape[1] = 0;
+  EXPECT_NO_THROW(Binding(family, no_keys));
+}
+
 TEST(AttentionBinding, RefusesACapThatWouldCostAccuracy) {
   const Problem problem = fixture::problem("attention seq_len=9 heads=8 head_dim=64 softcap=1");
   Arguments arguments = arguments_for(problem);
@@ -96,6 +116,23 @@ TEST(RotaryBinding, NamesTheArgumentThatIsWrong) {
   Arguments short_tables = arguments_for(problem);
   short_tables.tensors[rotary::kCos].shape[0] = short_tables.tensors[rotary::kSin].shape[0] = 8;
   EXPECT_REFUSAL(rotary::bind(rotary::Shape(problem), short_tables), "a row for each of 9 tokens");
+}
+
+TEST(RotaryBinding, OnlyWhatIsNotWrittenMayShareMemory) {
+  using rotary::kK, rotary::kKOut, rotary::kQ, rotary::kQOut;
+  const auto bind = [](const std::string& flags, std::size_t slot, std::size_t owner) {
+    const Problem problem =
+        fixture::problem("rotary seq_len=9 heads=8 head_dim=64 rotary_dim=32 " + flags);
+    return rotary::bind(rotary::Shape(problem), sharing(problem, slot, owner));
+  };
+  for (const std::size_t input : {kQ, kK}) {
+    EXPECT_REFUSAL(bind("", kQOut, input), "q_out is written, so it needs its own memory");
+    EXPECT_REFUSAL(bind("", kKOut, input), "k_out is written, so it needs its own memory");
+  }
+  EXPECT_REFUSAL(bind("", kKOut, kQOut), "but has that of q_out");
+  EXPECT_REFUSAL(bind("kv_heads=0", kQOut, kQ), "but has that of q");
+  EXPECT_REFUSAL(bind("in_place=1", kK, kQ), "k is written");
+  EXPECT_NO_THROW(bind("", kK, kQ));
 }
 
 TEST(AttentionLayout, ScratchStaysUnder32Megabytes) {

@@ -111,6 +111,8 @@ void Binding::bind_keys(const Arguments& arguments) {
   if (shape.kv_lens) {
     parameters.kv_lens = integers("kv_lens", arguments.tensors[kKvLens], {shape.batch});
   }
+  expect_apart({"out", &arguments.tensors[kOut]},
+               {{"q", &arguments.tensors[kQ]}, {"k", &k}, {"v", &v}});
   parameters.k = rows_of(k);
   parameters.v = rows_of(v);
 }

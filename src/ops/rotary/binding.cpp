@@ -15,6 +15,21 @@ int alignment(const Shape& family, DType dtype) {
   return std::min(kVectorBytes, widest_vector(family) * dtype_bytes(dtype));
 }
 
+void expect_outputs_apart(const Shape& family, const Arguments& arguments) {
+  const NamedTensor q{"q", &arguments.tensors[kQ]};
+  const NamedTensor k{"k", &arguments.tensors[kK]};
+  const NamedTensor q_out{"q_out", &arguments.tensors[kQOut]};
+  const NamedTensor k_out{"k_out", &arguments.tensors[kKOut]};
+  if (!family.in_place) expect_apart(q_out, {q});
+  if (family.kv_heads == 0) return;
+  if (family.in_place) {
+    expect_apart(k, {q});
+  } else {
+    expect_apart(q_out, {k});
+    expect_apart(k_out, {q, k, q_out});
+  }
+}
+
 }  // namespace
 
 int widest_vector(const Shape& family) {
@@ -53,6 +68,7 @@ kernel::RotaryParameters bind(const Shape& family, const Arguments& arguments) {
     p.k = turned("k", kK, family.kv_heads, family.in_place);
     p.k_out = family.in_place ? p.k : turned("k_out", kKOut, family.kv_heads, true);
   }
+  expect_outputs_apart(family, arguments);
   p.cos = table("cos", kCos);
   p.sin = table("sin", kSin);
   p.positions = static_cast<int>(tensors[kCos].shape[0]);

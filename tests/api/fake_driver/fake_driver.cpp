@@ -23,6 +23,7 @@ struct Card {
 constexpr std::array<Card, 2> kCards{
     {{"Test Hopper SXM", 9, 0, 132, 227 * 1024}, {"Test Ada", 8, 9, 58, 99 * 1024}}};
 constexpr int kAddressBits = 44;
+constexpr std::uintptr_t kBufferBytes = std::uintptr_t{1} << (kAddressBits - 3);
 
 thread_local std::array<const Card*, 8> contexts{};
 thread_local std::size_t depth = 0;
@@ -75,8 +76,9 @@ Totals& totals() {
   return instance;
 }
 
-void* memory_on(int device) {
-  return reinterpret_cast<void*>(static_cast<std::uintptr_t>(device + 1) << kAddressBits);
+void* memory_on(int device, int buffer) {
+  return reinterpret_cast<void*>((static_cast<std::uintptr_t>(device + 1) << kAddressBits) +
+                                 buffer * kBufferBytes);
 }
 
 }  // namespace fake_driver
@@ -145,7 +147,7 @@ CUresult cuMemsetD16(CUdeviceptr, unsigned short, size_t) { return CUDA_SUCCESS;
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* asked, void** answers,
                                 CUdeviceptr pointer) {
   const int device = static_cast<int>(pointer >> kAddressBits) - 1;
-  const bool is_known = pointer % (CUdeviceptr{1} << kAddressBits) == 0;
+  const bool is_known = pointer % kBufferBytes == 0;
   for (unsigned i = 0; i < count; ++i) {
     int& answer = *static_cast<int*>(answers[i]) = 0;
     if (is_known && asked[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) answer = CU_MEMORYTYPE_DEVICE;

@@ -30,7 +30,7 @@ struct Totals {
 };
 Totals& totals();
 
-// A made-up address, which the driver says is on that device.
-void* memory_on(int device);
+// A made-up address, which the driver says is on that device. Each of 8 buffers has its own.
+void* memory_on(int device, int buffer = 0);
 
 }  // namespace fake_driver
