@@ -105,14 +105,11 @@ class QuantizedPipeline : public MmaRing<QuantizedPipeline> {
     }
   }
 
-  DEVICE bool store(RowState (&states)[kStrips]) const {
-    bool has_overflowed = false;
+  DEVICE void store(RowState (&states)[kStrips]) const {
 #pragma unroll
     for (int i = 0; i < kStrips; ++i) {
-      has_overflowed |=
-          QuantizedStrip::store(states[i], parameters_, tile_, first_row(i), query_address(i));
+      QuantizedStrip::store(states[i], parameters_, tile_, first_row(i), query_address(i));
     }
-    return has_overflowed;
   }
 
  private:

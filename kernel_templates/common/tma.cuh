@@ -60,16 +60,6 @@ struct Barrier {
         "r"(parity)
         : "memory");
   }
-
-  // Also sees what other blocks of the cluster wrote, and fenced, before they arrived.
-  DEVICE void wait_for_cluster(u32 parity) {
-    asm volatile(
-        "{ .reg .pred done;"
-        "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;"
-        "@!done bra again; }" ::"r"(shared_address(this)),
-        "r"(parity)
-        : "memory");
-  }
 };
 
 // A box's corner, past its channel. What lies outside the tensor arrives as zeros.
