@@ -23,7 +23,8 @@ struct Card {
 constexpr std::array<Card, 2> kCards{
     {{"Test Hopper SXM", 9, 0, 132, 227 * 1024}, {"Test Ada", 8, 9, 58, 99 * 1024}}};
 constexpr int kAddressBits = 44;
-constexpr std::uintptr_t kBufferBytes = std::uintptr_t{1} << (kAddressBits - 3);
+constexpr int kBuffers = 8;
+constexpr std::uintptr_t kBufferBytes = (std::uintptr_t{1} << kAddressBits) / kBuffers;
 
 thread_local std::array<const Card*, 8> contexts{};
 thread_local std::size_t depth = 0;
@@ -140,8 +141,10 @@ CUresult cuCtxSynchronize() { return require_current(contexts[depth]); }
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) { return CUDA_SUCCESS; }
 
 CUresult cuMemAlloc(CUdeviceptr* memory, size_t) {
-  return give(memory,
-              reinterpret_cast<CUdeviceptr>(fake_driver::memory_on(fake_driver::current_device())));
+  thread_local int allocations = 0;
+  void* const buffer =
+      fake_driver::memory_on(fake_driver::current_device(), allocations++ % kBuffers);
+  return give(memory, reinterpret_cast<CUdeviceptr>(buffer));
 }
 CUresult cuMemsetD16(CUdeviceptr, unsigned short, size_t) { return CUDA_SUCCESS; }
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* asked, void** answers,
