@@ -211,13 +211,22 @@ def add_node(cluster, **options):
     return cluster.add_node(node_ip_address="127.0.0.1", **options)
 
 
+# A test run that is a shell's background job ignores Ctrl-C, and its children inherit that.
+AS_IN_A_TERMINAL = """
+import signal
+import _tilewright_programs as programs
+signal.signal(signal.SIGINT, signal.default_int_handler)
+programs.main()
+"""
+
+
 @pytest.fixture
 def start(cluster, controls, suite, store):
     """Starts `tilewright fleet`."""
     started = []
 
     def start(*options):
-        program = [sys.executable, "-c", "import _tilewright_programs as p; p.main()", "fleet"]
+        program = [sys.executable, "-c", AS_IN_A_TERMINAL, "fleet"]
         common = [suite, "--evals=2", "--address", cluster.address, "--db", store]
         started.append(subprocess.Popen([*program, *common, *options], stdout=subprocess.PIPE))
         return started[-1]
