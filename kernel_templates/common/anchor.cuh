@@ -39,13 +39,12 @@ DEVICE void exponentiate(const Score (&scores)[kKeys / 2], const Exponents& expo
   }
 }
 
-// Where a 16-bit weight's anchor lies, and the largest sum of a thread's weights in a block. In
-// bf16 all the room is below 1, so the output overflows no sooner than the exact kernel's.
-constexpr int kAnchorExponent16 = kFp16 ? 0 : -40;
-constexpr float kLargestSum16 = kFp16 ? 0x1p15F : 1;
+// The largest sum of a thread's 16-bit weights in a block. All the room is above 1, so nothing
+// underflows sooner than in the exact kernel. An overflow shows in the output, and is redone.
+constexpr float kLargestSum16 = kFp16 ? 0x1p15F : 0x1p40F;
 
 // A score at its row's anchor weighs 2 to the `kAnchorExponent`. The anchors are a Softmax's tops.
-template <int kAnchorExponent>
+template <int kAnchorExponent = 0>
 class Anchors {
  public:
   // Under the anchors as they are. A row without a usable one gets weights that overflow.
@@ -64,8 +63,9 @@ class Anchors {
       float top = fmaxf(found[half], rows.top[half]);
       top = fmaxf(top, __shfl_xor_sync(kWholeWarp, top, 1));
       top = fmaxf(top, __shfl_xor_sync(kWholeWarp, top, 2));
-      shrink[half] = exp2_fast((rows.top[half] - top) * scale);
-      rows.sum[half] = __fmul_rn(rows.sum[half], shrink[half]);
+      const float fall = (rows.top[half] - top) * scale;
+      rows.sum[half] = __fmul_rn(rows.sum[half], exp2_fast(fall));
+      shrink_[half] = exp2_fast(fall / kShrinkSteps);
       rows.top[half] = top;
       intercept_[half] =
           is_usable(top, scale) ? fmaf(-top, scale, kAnchorExponent) : -minus_infinity();
@@ -98,15 +98,19 @@ class Anchors {
 
   DEVICE void rescale(Output& output) const {
 #pragma unroll
-    for (int i = 0; i < kChannels / 2; ++i) output[i] *= shrink[half_of(i)];
+    for (int step = 0; step < kShrinkSteps; ++step) {
+#pragma unroll
+      for (int i = 0; i < kChannels / 2; ++i) output[i] *= shrink_[half_of(i)];
+    }
   }
 
-  float shrink[2];  // what the last rise did to earlier weights
-
  private:
+  // A weight of 2^40 still counts after a fall that no one float can hold.
+  static constexpr int kShrinkSteps = kMayRedo ? 2 : 1;
   // Past this, the intercept's rounding error would show in the weights.
   static constexpr float kLargestOffset = 0x1p15F;
 
+  float shrink_[2];  // a step of what the last rise did to earlier weights
   float intercept_[2] = {-minus_infinity(), -minus_infinity()};
 };
 

@@ -74,8 +74,8 @@ DEVICE void produce(Shared& shared, const QuantizedParameters& parameters, int w
   if (warp != 0) return;
   Rings& rings = shared.rings;
   Cursor cursor{.parity = 1};
-  Piece piece;
-  for (int turn = 0; find_piece(parameters.attention, turn, piece); ++turn) {
+  Itinerary itinerary(Itinerary::Role::producer, rings, parameters.attention);
+  for (Piece piece; itinerary.next(piece);) {
     const Tile tile = tile_of(parameters.attention, piece);
     prefetch_queries(parameters.attention, tile);
 #pragma unroll 1

@@ -16,9 +16,31 @@ DEVICE void store_chunk_if(bool condition, char* to, uint4 chunk) {
       : "memory");
 }
 
+// Finds an infinity or a NaN among bf16 outputs: only those give anything but 0 when times 0.
+class OverflowCheck {
+ public:
+  DEVICE void add(const u32 (&pairs)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(sums_[i % 2]) : "r"(pairs[i]), "r"(0));
+    }
+  }
+
+  // In this thread's share of the first `rows` rows. A branch here would make ptxas spill.
+  DEVICE bool has_found(int rows) const {
+    bool found = false;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) found |= (sums_[half] != 0) & (row_of_half(half) < rows);
+    return found;
+  }
+
+ private:
+  u32 sums_[2] = {};
+};
+
 // Each panel passes through `staging`, shared memory of this warp's own, so that a store covers
-// whole 128-byte lines.
-DEVICE void store_rows(const RowState& state, const AttentionParameters& p, const Tile& tile,
+// whole 128-byte lines. In bf16, it says whether an output of this thread's overflowed.
+DEVICE bool store_rows(const RowState& state, const AttentionParameters& p, const Tile& tile,
                        int first_row, u32 staging) {
   float factor[2];
 #pragma unroll
@@ -32,6 +54,7 @@ DEVICE void store_rows(const RowState& state, const AttentionParameters& p, cons
   }
   // Eight lanes write a row.
   const int chunk = lane_index() % 8, top_row = first_row + lane_index() / 8;
+  OverflowCheck overflow;
   char* rows[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i) rows[i] = tile.address(p.out, top_row + 4 * i) + 16 * chunk;
@@ -46,6 +69,7 @@ DEVICE void store_rows(const RowState& state, const AttentionParameters& p, cons
       for (int i = 0; i < 4; ++i) {
         pairs[i] = narrow(values[2 * i] * factor[i % 2], values[2 * i + 1] * factor[i % 2]);
       }
+      overflow.add(pairs);
       store_matrices(staging, step, pairs);
     }
     __syncwarp();
@@ -60,6 +84,7 @@ DEVICE void store_rows(const RowState& state, const AttentionParameters& p, cons
                      rows[i] + panel * kPanelRowBytes, chunks[i]);
     }
   }
+  return overflow.has_found(tile.rows_end - first_row);
 }
 
 }  // namespace tilewright::kernel

@@ -105,11 +105,14 @@ class QuantizedPipeline : public MmaRing<QuantizedPipeline> {
     }
   }
 
-  DEVICE void store(RowState (&states)[kStrips]) const {
+  DEVICE bool store(RowState (&states)[kStrips]) const {
+    bool has_overflowed = false;
 #pragma unroll
     for (int i = 0; i < kStrips; ++i) {
-      QuantizedStrip::store(states[i], parameters_, tile_, first_row(i), query_address(i));
+      has_overflowed |=
+          QuantizedStrip::store(states[i], parameters_, tile_, first_row(i), query_address(i));
     }
+    return has_overflowed;
   }
 
  private:

@@ -13,7 +13,9 @@ DEVICE void attend_pieces(const Parameters& parameters, const AttentionParameter
   wait_for_earlier_kernels();
 
   Piece piece;
-  for (int turn = 0; p.schedule.find<kMayCut>(blockIdx.x, turn, piece); ++turn) {
+  bool must_redo = false;
+  for (int turn = 0; p.schedule.find<kMayCut>(blockIdx.x, turn, piece); turn += !must_redo) {
+    if (must_redo) piece.redo();
     const Tile tile(p, piece, kRows);
     Pipeline pipeline(*reinterpret_cast<Shared*>(memory), parameters, tile);
     RowState states[kStrips];
@@ -31,6 +33,8 @@ DEVICE void attend_pieces(const Parameters& parameters, const AttentionParameter
       for (int i = 0; i < kStrips; ++i) handover.save(states[i], pipeline.strip_index(i));
       __syncthreads();
       if (threadIdx.x == 0) handover.announce();
+    } else if constexpr (kMayRedo) {
+      must_redo = __syncthreads_or(pipeline.store(states)) && !must_redo;
     } else {
       pipeline.store(states);
       __syncthreads();

@@ -103,15 +103,15 @@ class QuantizedStrip {
     }
   }
 
-  static DEVICE void store(RowState& state, const QuantizedParameters& parameters, const Tile& tile,
+  static DEVICE bool store(RowState& state, const QuantizedParameters& parameters, const Tile& tile,
                            int first_row, u32 staging) {
     if (kFp8 && !tile.blocks.empty()) restore_values(state, parameters, tile);
-    store_rows(state, parameters.attention, tile, first_row, staging);
+    return store_rows(state, parameters.attention, tile, first_row, staging);
   }
 
  private:
   // An FP8 weight reaches 448, a little over 2 to the 8.8.
-  static constexpr int kAnchorExponent = kFp8 ? 6 : kAnchorExponent16;
+  static constexpr int kAnchorExponent = kFp8 ? 6 : 0;
   static constexpr float kLargestExponent = 8.8F;
 
   DEVICE Exponents exponents() const { return anchors_.exponents(unit_, 1); }

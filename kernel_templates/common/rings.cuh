@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/handover.cuh"
-#include "common/tma.cuh"
+#include "common/verdict.cuh"
 
 namespace tilewright::kernel {
 
@@ -45,12 +45,14 @@ struct Handshakes {
 struct Rings {
   Handshakes<kStages> keys, values;
   Barrier state_saved, state_ready;
+  Verdict verdict;
 
   DEVICE void init() {
     keys.init(kConsumerWarps * kCluster);
     values.init(kConsumerWarps * kCluster);
     state_saved.init(32 * kConsumerWarps);
     state_ready.init(1);
+    if constexpr (kMayRedo) verdict.init(kConsumerWarps);
   }
 
   // One thread runs this, and spares the consumers the fences and the polling of a handover.
@@ -64,6 +66,40 @@ struct Rings {
       state_ready.arrive();
     }
   }
+};
+
+// A role's way through its worker's pieces. After an overflow in any, it goes once more through the
+// tiles that the worker stored.
+class Itinerary {
+ public:
+  enum class Role { producer, consumer };
+
+  DEVICE Itinerary(Role role, Rings& rings, const AttentionParameters& p)
+      : role_(role), verdict_(rings.verdict), p_(p) {}
+
+  DEVICE bool next(Piece& piece) {
+    if (!kMayRedo || turn_ >= 0) {
+      if (find_piece(p_, turn_++, piece)) [[likely]] {
+        return true;
+      }
+      if (!kMayRedo) return false;
+      if (!(role_ == Role::consumer ? verdict_.finish() : verdict_.await())) return false;
+      turn_ = ~0;
+    }
+    do {
+      if (!find_piece(p_, ~turn_--, piece)) return false;
+    } while (kMayCut && piece.hands_over());
+    piece.redo();
+    return true;
+  }
+
+  DEVICE bool is_past_first() const { return turn_ > 1; }
+
+ private:
+  const Role role_;
+  Verdict& verdict_;
+  const AttentionParameters& p_;
+  int turn_ = 0;  // its complement in a redo, as a flag would take a register
 };
 
 }  // namespace tilewright::kernel

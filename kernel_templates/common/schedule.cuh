@@ -40,10 +40,12 @@ struct Piece {
   static constexpr int kToTheEnd = 0x7fffffff;
 
   int tile;
-  Span blocks;  // of keys
+  Span blocks;             // of keys
+  bool is_redone = false;  // after an overflow: whole, and under each row's true maximum
 
   PORTABLE bool resumes() const { return blocks.begin > 0; }
   PORTABLE bool hands_over() const { return blocks.end != kToTheEnd; }
+  PORTABLE void redo() { blocks.begin = 0, is_redone = true; }
 };
 
 // Whole tiles are dealt out in rounds, back and forth, which evens out a changing cost.

@@ -17,6 +17,9 @@ constexpr bool kTileReadsMemory = kPacked || kKvLens || kKeyMask;
 constexpr bool kSpansBeginLate = kWindowed || kKeyMask;
 
 struct Tile {
+  // As `unmasked.end`, it puts every block at an edge, so no fast path needs another register.
+  static constexpr int kRedone = -0x7fffffff;
+
   int batch, first_head, kv_head;
   int first_token, first_key;  // of the sequence, in a packed batch
   int first_row, rows_end;
@@ -64,7 +67,10 @@ struct Tile {
   DEVICE Tile(const AttentionParameters& p, const Piece& piece, int rows)
       : Tile(p, piece.tile, rows) {
     blocks = {greater(blocks.begin, piece.blocks.begin), lesser(blocks.end, piece.blocks.end)};
+    if (piece.is_redone) unmasked.end = kRedone;
   }
+
+  DEVICE bool is_redone() const { return unmasked.end == kRedone; }
 
   // Whether some row's span of keys leaves out a part of the block.
   DEVICE bool is_at_edge(int block) const {

@@ -17,6 +17,15 @@ DEVICE bool elect() {
 // Orders this thread's ordinary accesses to shared memory with those of TMA and wgmma.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// sync_cluster() publishes only barriers. This adds the thread's stores to its shared memory.
+DEVICE void release_to_cluster() {
+#if __CUDACC_VER_MAJOR__ >= 13
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+#else
+  asm volatile("fence.acq_rel.cluster;" ::: "memory");
+#endif
+}
+
 DEVICE void sync_cluster() {
   asm volatile(
       "fence.mbarrier_init.release.cluster;"
@@ -56,6 +65,16 @@ struct Barrier {
   DEVICE void wait(u32 parity) {
     asm volatile(
         "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+        "@!done bra again; }" ::"r"(shared_address(this)),
+        "r"(parity)
+        : "memory");
+  }
+
+  // Also sees what other blocks of the cluster wrote, and fenced, before they arrived.
+  DEVICE void wait_for_cluster(u32 parity) {
+    asm volatile(
+        "{ .reg .pred done;"
+        "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;"
         "@!done bra again; }" ::"r"(shared_address(this)),
         "r"(parity)
         : "memory");

@@ -65,11 +65,11 @@ DEVICE void prefetch_first_tile(const HopperParameters& parameters) {
 // One thread runs this.
 DEVICE void load_queries(Shared& shared, const HopperParameters& parameters) {
   u32 parity = 1;
-  Piece piece;
-  for (int turn = 0; find_piece(parameters.attention, turn, piece); ++turn) {
+  Itinerary itinerary(Itinerary::Role::producer, shared.rings, parameters.attention);
+  for (Piece piece; itinerary.next(piece);) {
     const Tile tile = tile_of(parameters.attention, piece);
     if (tile.blocks.empty()) continue;
-    if (!kQInRegisters && turn > 0) prefetch_queries(parameters, tile);
+    if (!kQInRegisters && itinerary.is_past_first()) prefetch_queries(parameters, tile);
 #pragma unroll 1
     for (int group = 0; group < kGroups; ++group) {
       Barrier& full = shared.query_slots.full[group];
@@ -107,8 +107,8 @@ DEVICE void load_keys_and_values(Shared& shared, const HopperParameters& paramet
   const Reuse reuse = p.order.row_tiles == 1 && kPack == kGroupSize ? Reuse::once : Reuse::often;
   Cursor cursor{.parity = 1};
   u32 tail_parity = 0;
-  Piece piece;
-  for (int turn = 0; find_piece(p, turn, piece); ++turn) {
+  Itinerary itinerary(Itinerary::Role::producer, shared.rings, p);
+  for (Piece piece; itinerary.next(piece);) {
     const Tile tile = tile_of(p, piece);
 #pragma unroll 1
     for (int block = tile.blocks.begin; block < tile.blocks.end; ++block, cursor.advance()) {

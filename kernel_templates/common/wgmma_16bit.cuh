@@ -53,8 +53,8 @@ class Products16 {
 
   DEVICE void close(RowState&) const {}
 
-  DEVICE void store(const RowState& state, const Tile& tile) const {
-    store_rows(state, p_, tile, first_row(tile), shared_address(shared_.staging[warp_]));
+  DEVICE bool store(const RowState& state, const Tile& tile) const {
+    return store_rows(state, p_, tile, first_row(tile), shared_address(shared_.staging[warp_]));
   }
 
  protected:

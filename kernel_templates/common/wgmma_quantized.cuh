@@ -62,9 +62,9 @@ class QuantizedArithmetic {
 
   DEVICE void close(RowState& state) const { values_.close(state); }
 
-  DEVICE void store(RowState& state, const Tile& tile) const {
-    QuantizedStrip::store(state, parameters_, tile, first_row_of_warp(tile, warp_),
-                          shared_address(shared_.staging[warp_]));
+  DEVICE bool store(RowState& state, const Tile& tile) const {
+    return QuantizedStrip::store(state, parameters_, tile, first_row_of_warp(tile, warp_),
+                                 shared_address(shared_.staging[warp_]));
   }
 
  private:

@@ -31,7 +31,7 @@ class RelaxedArithmetic : public Products16 {
   }
 
   template <bool kIsFirstBlock>
-  DEVICE void end(Scores& scores, Weights& weights, RowState& state, const Tile&, int) {
+  DEVICE void end(Scores& scores, Weights& weights, RowState& state, const Tile& tile, int block) {
     bool fits = false;
     if constexpr (!kIsFirstBlock) {
       exponentiate<kEarlySteps>(scores, exponents(), weights, sums_);
@@ -39,8 +39,9 @@ class RelaxedArithmetic : public Products16 {
     }
     if (!fits) [[unlikely]] {
       const Exponents raised = anchors_.raise(scores, state.softmax, {1, 1}, p_.scale);
-      is_anchored_ = anchors_.are_usable();
-      if (kMayCut || !kIsFirstBlock) anchors_.rescale(state.output);
+      is_anchored_ = anchors_.are_usable() && !tile.is_redone();
+      // Only a resumed tile has an output before its first block.
+      if (!kIsFirstBlock || (kMayCut && block > 0)) anchors_.rescale(state.output);
       sums_ = {};
       exponentiate(scores, raised, weights, sums_);
     }
@@ -49,22 +50,10 @@ class RelaxedArithmetic : public Products16 {
 
   DEVICE void settle(RowState&) const {}
 
-  DEVICE void store(const RowState& state, const Tile& tile) const {
-    Products16::store(state, tile);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      constexpr float kLn2 = 0.69314718F;
-      const int row = first_row(tile) + row_of_half(half);
-      if (kLse && lane_column() == 0 && row < tile.rows_end) {
-        tile.lse(p_, row) -= kAnchorExponent16 * kLn2;
-      }
-    }
-  }
-
  private:
   DEVICE Exponents exponents() const { return anchors_.exponents({1, 1}, p_.scale); }
 
-  Anchors<kAnchorExponent16> anchors_;
+  Anchors<> anchors_;
   bool is_anchored_;
   WeightSums sums_;
 };

@@ -2,7 +2,8 @@
 //
 // `Arithmetic` has the two products and the softmax between them. A tile gets open(), its blocks,
 // close() and store(), and release_queries() once no product will read them from shared memory. A
-// block gets issue_scores(), begin(), end(), settle() and issue_output().
+// block gets issue_scores(), begin(), end(), settle() and issue_output(). store() says whether an
+// output overflowed.
 //
 // With overlap, the next block's scores are issued before settle(), and the block before is still
 // adding to the output during begin(). Its first kEarlySteps steps of 16 keys are a commit group of
@@ -25,8 +26,8 @@ class Rounds {
 
   DEVICE void run() {
     if (group_ == kGroups - 1) pass_turn();
-    Piece piece;
-    for (int turn = 0; find_piece(p_, turn, piece); ++turn) {
+    Itinerary itinerary(Itinerary::Role::consumer, rings_, p_);
+    for (Piece piece; itinerary.next(piece);) {
       const Tile tile = tile_of(p_, piece);
       RowState state;
       if (kMayCut && piece.resumes()) {
@@ -46,7 +47,8 @@ class Rounds {
         Handover{p_.handover, int(blockIdx.x)}.save(state, warp_);
         rings_.state_saved.arrive();
       } else {
-        arithmetic_.store(state, tile);
+        const bool has_overflowed = arithmetic_.store(state, tile);
+        if (kMayRedo) rings_.verdict.note(has_overflowed & !tile.is_redone());
       }
     }
   }

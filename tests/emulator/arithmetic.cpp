@@ -75,6 +75,15 @@ Action float_action(const Instruction& instruction) {
                                 : OF_FLOATS(std::fmax(a, b));
 }
 
+Action paired_fma(const Instruction& instruction) {
+  const Format format = Format::named(instruction.words.back());
+  const auto half = [format](Bits a, Bits b, Bits c, int shift) -> Bits {
+    const auto of = [&](Bits pair) { return format.decode(pair >> shift); };
+    return format.encode(std::fma(of(a), of(b), of(c))) << shift;
+  };
+  return OF_BITS(half(a, b, c, 16) | half(a, b, c, 0));
+}
+
 Bits permuted(Bits low, Bits high, Bits selector) {
   const Bits bytes = high << 32 | static_cast<std::uint32_t>(low);
   Bits result = 0;
@@ -182,6 +191,7 @@ Action arithmetic_action(const Instruction& instruction) {
   if (name == "setp") return comparison(instruction);
   if (name == "cvt") return conversion(instruction);
   if (type == "f32") return float_action(instruction);
+  if (name == "fma") return paired_fma(instruction);
   const bool is_integer = type == "pred" || (type.size() == 3 && std::isdigit(type[1]) != 0);
   return is_integer ? integer_action(instruction, IntegerType(type)) : Action{};
 }

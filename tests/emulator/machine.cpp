@@ -50,6 +50,16 @@ void park(Warp& warp, Warp::Path path) {
 
 }  // namespace
 
+Block& Block::owner_of(std::uint32_t address) {
+  const std::uint32_t rank = address >> kRankShift;
+  if (rank == 0) return *this;
+  Block& owner = cluster->blocks.at(rank - 1);
+  if (std::ranges::all_of(owner.warps, [](const Warp& each) { return each.alive == 0; })) {
+    throw Fault("an address in a block that has ended");
+  }
+  return owner;
+}
+
 char* Block::shared_at(std::uint64_t address, std::size_t bytes, std::size_t alignment) {
   check_alignment(address, alignment);
   if (address + bytes > shared.size()) throw Fault("an address past the end of shared memory");

@@ -19,6 +19,8 @@ namespace tilewright::emulator {
 
 inline constexpr int kWarpSize = 32;
 inline constexpr int kSpoiled = 0xff;  // a byte of NaN in every type
+// An address in another block of the cluster has that block's rank, plus 1, from this bit up.
+inline constexpr int kRankShift = 24;
 
 using Lanes = std::uint32_t;
 using Register = std::array<std::uint64_t, kWarpSize>;
@@ -56,12 +58,13 @@ struct InFlight {
 struct Gate {
   std::int64_t arrivals = 0, expected = 0, bytes_to_come = 0;
   int phase = 0;
-  Copies copies;  // that will signal it
+  std::array<bool, 2> any_in_phase{};  // of bar.red, by the phase's parity
+  Copies copies;                       // that will signal it
 
   void open_if_complete() {
     if (arrivals != expected || bytes_to_come != 0) return;
     arrivals = 0;
-    ++phase;
+    any_in_phase.at(++phase % 2) = false;
   }
 };
 
@@ -95,6 +98,9 @@ struct Block {
   std::vector<Warp> warps{};
   std::array<Gate, 16> named_barriers{};
   std::map<std::uint64_t, Gate> barriers{};  // by address
+
+  // This block, or the one that mapa put in the address.
+  Block& owner_of(std::uint32_t address);
 
   // These check bounds and alignment.
   char* shared_at(std::uint64_t address, std::size_t bytes, std::size_t alignment);

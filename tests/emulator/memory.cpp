@@ -15,20 +15,28 @@ std::uint32_t shared_address_of(Warp& warp, const Operand& operand, int lane) {
   return static_cast<std::uint32_t>(address_of(warp, operand, lane));
 }
 
+char* cluster_memory_at(Warp& warp, std::uint32_t address, std::size_t bytes) {
+  return warp.block->owner_of(address).shared_at(address % (1U << kRankShift), bytes, bytes);
+}
+
+bool is_in_shared_memory(const Instruction& instruction) {
+  return instruction.has("shared") || instruction.has("shared::cluster");
+}
+
 Action load_or_store(const Instruction& instruction, bool loads) {
   const std::string& type = instruction.words.back();
   const Operand& values = instruction.operands[loads ? 0 : 1];
   const Operand& place = instruction.operands[loads ? 1 : 0];
   const std::size_t size = std::stoi(type.substr(1)) / 8, total = size * values.registers.size();
-  const bool is_shared = instruction.has("shared"), is_poll = instruction.has("acquire");
+  const bool is_shared = is_in_shared_memory(instruction);
+  const bool is_poll = instruction.has("acquire");
   const std::uint64_t sign = type[0] == 's' ? std::uint64_t{1} << (8 * size - 1) : 0;
   return plain([=, &values, &place](Warp& warp, Lanes lanes) {
     // Earlier blocks have ended, so what they have not written never will be.
     if (is_poll && ++warp.polls > 1000) throw Fault("a wait for a later block");
     for_each_lane(lanes, [&](int lane) {
-      char* at = is_shared
-                     ? warp.block->shared_at(shared_address_of(warp, place, lane), total, total)
-                     : global_at(address_of(warp, place, lane), total);
+      char* at = is_shared ? cluster_memory_at(warp, shared_address_of(warp, place, lane), total)
+                           : global_at(address_of(warp, place, lane), total);
       for (const int number : values.registers) {
         std::uint64_t& value = warp[number][lane];
         if (loads) {
@@ -161,7 +169,7 @@ Action memory_action(const Instruction& instruction) {
     return instruction.has("bulk") ? bulk_copy(instruction) : thread_copy(instruction);
   if (name == "atom" && instruction.has("shared")) return shared_atomic(instruction);
   const bool names_its_space =
-      instruction.has("global") || instruction.has("shared") || instruction.has("param");
+      instruction.has("global") || is_in_shared_memory(instruction) || instruction.has("param");
   if (names_its_space && (name == "ld" || name == "st"))
     return load_or_store(instruction, name == "ld");
   return {};

@@ -6,9 +6,6 @@
 namespace tilewright::emulator {
 namespace {
 
-// An address in another block of the cluster has that block's rank, plus 1, from this bit up.
-constexpr int kRankShift = 24;
-
 Action shuffle(const Instruction& instruction) {
   const bool is_butterfly = instruction.has("bfly");
   if (!is_butterfly && !instruction.has("idx")) return {};
@@ -57,7 +54,22 @@ Step pass_when_open(Warp& warp, const Gate& gate) {
   return Step::done;
 }
 
+// bar.red.or, of the whole block.
+Step meet_and_vote(const Instruction& instruction, Warp& warp, Lanes lanes) {
+  Gate& gate = warp.block->named_barriers.at(warp[instruction.reg(1)][0]);
+  const bool arrives = warp.awaited_phase < 0;
+  if (arrives) warp.awaited_phase = gate.phase;
+  bool& any = gate.any_in_phase.at(warp.awaited_phase % 2);
+  if (arrives) {
+    for_each_lane(lanes, [&](int lane) { any |= (warp[instruction.reg(2)][lane] & 1) != 0; });
+    arrive(gate, std::ssize(warp.block->warps));
+  }
+  warp[instruction.reg(0)].fill(any ? 1 : 0);
+  return pass_when_open(warp, gate);
+}
+
 Action named_barrier(const Instruction& instruction) {
+  if (instruction.has("or")) return {std::bind_front(meet_and_vote, std::cref(instruction)), true};
   if (instruction.has("warp")) return plain([](Warp&, Lanes) {}, true);
   return {[&instruction](Warp& warp, Lanes) {
             const auto operand = [&](int i) {
@@ -87,12 +99,7 @@ Action cluster_barrier(const Instruction& instruction) {
 Gate& barrier_at(Warp& warp, const Operand& operand, int lane) {
   const auto address =
       static_cast<std::uint32_t>(warp[operand.registers[0]][lane] + operand.offset);
-  const std::uint32_t rank = address >> kRankShift;
-  Block& block = rank == 0 ? *warp.block : warp.block->cluster->blocks.at(rank - 1);
-  if (std::ranges::all_of(block.warps, [](const Warp& each) { return each.alive == 0; })) {
-    throw Fault("a barrier of a block that has ended");
-  }
-  return block.barriers[address % (1U << kRankShift)];
+  return warp.block->owner_of(address).barriers[address % (1U << kRankShift)];
 }
 
 // A try that would fail is held back instead, since it is only ever tried again.
