@@ -75,7 +75,7 @@ DEVICE void produce(Shared& shared, const QuantizedParameters& parameters, int w
   Rings& rings = shared.rings;
   Cursor cursor{.parity = 1};
   Itinerary itinerary(Itinerary::Role::producer, rings, parameters.attention);
-  for (Piece piece; itinerary.next(piece);) {
+  for (Piece piece; itinerary.find(piece); itinerary.advance()) {
     const Tile tile = tile_of(parameters.attention, piece);
     prefetch_queries(parameters.attention, tile);
 #pragma unroll 1

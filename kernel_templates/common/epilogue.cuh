@@ -39,7 +39,8 @@ class OverflowCheck {
 };
 
 // Each panel passes through `staging`, shared memory of this warp's own, so that a store covers
-// whole 128-byte lines. In bf16, it says whether an output of this thread's overflowed.
+// whole 128-byte lines. If the kernel may redo, it says whether an output of this thread's
+// overflowed.
 DEVICE bool store_rows(const RowState& state, const AttentionParameters& p, const Tile& tile,
                        int first_row, u32 staging) {
   float factor[2];
@@ -69,7 +70,7 @@ DEVICE bool store_rows(const RowState& state, const AttentionParameters& p, cons
       for (int i = 0; i < 4; ++i) {
         pairs[i] = narrow(values[2 * i] * factor[i % 2], values[2 * i + 1] * factor[i % 2]);
       }
-      overflow.add(pairs);
+      if constexpr (kMayRedo) overflow.add(pairs);  // even unused, it costs registers
       store_matrices(staging, step, pairs);
     }
     __syncwarp();
@@ -84,7 +85,7 @@ DEVICE bool store_rows(const RowState& state, const AttentionParameters& p, cons
                      rows[i] + panel * kPanelRowBytes, chunks[i]);
     }
   }
-  return overflow.has_found(tile.rows_end - first_row);
+  return kMayRedo && overflow.has_found(tile.rows_end - first_row);
 }
 
 }  // namespace tilewright::kernel

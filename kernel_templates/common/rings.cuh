@@ -77,29 +77,35 @@ class Itinerary {
   DEVICE Itinerary(Role role, Rings& rings, const AttentionParameters& p)
       : role_(role), verdict_(rings.verdict), p_(p) {}
 
-  DEVICE bool next(Piece& piece) {
+  DEVICE bool find(Piece& piece) {
     if (!kMayRedo || turn_ >= 0) {
-      if (find_piece(p_, turn_++, piece)) [[likely]] {
+      if (find_piece(p_, turn_, piece)) [[likely]] {
         return true;
       }
       if (!kMayRedo) return false;
       if (!(role_ == Role::consumer ? verdict_.finish() : verdict_.await())) return false;
-      turn_ = ~0;
+      turn_ = kRedoing;
     }
-    do {
-      if (!find_piece(p_, ~turn_--, piece)) return false;
-    } while (kMayCut && piece.hands_over());
-    piece.redo();
-    return true;
+    for (; find_piece(p_, turn_ & ~kRedoing, piece); ++turn_) {
+      if (kMayCut && piece.hands_over()) continue;
+      piece.redo();
+      return true;
+    }
+    return false;
   }
 
-  DEVICE bool is_past_first() const { return turn_ > 1; }
+  // Apart from find(), so that a tile's work keeps one turn in registers and not two.
+  DEVICE void advance() { ++turn_; }
+
+  DEVICE bool is_past_first() const { return turn_ > 0; }
 
  private:
+  static constexpr int kRedoing = 1 << 31;  // a bit of the turn, as a flag would take a register
+
   const Role role_;
   Verdict& verdict_;
   const AttentionParameters& p_;
-  int turn_ = 0;  // its complement in a redo, as a flag would take a register
+  int turn_ = 0;
 };
 
 }  // namespace tilewright::kernel

@@ -66,7 +66,7 @@ DEVICE void prefetch_first_tile(const HopperParameters& parameters) {
 DEVICE void load_queries(Shared& shared, const HopperParameters& parameters) {
   u32 parity = 1;
   Itinerary itinerary(Itinerary::Role::producer, shared.rings, parameters.attention);
-  for (Piece piece; itinerary.next(piece);) {
+  for (Piece piece; itinerary.find(piece); itinerary.advance()) {
     const Tile tile = tile_of(parameters.attention, piece);
     if (tile.blocks.empty()) continue;
     if (!kQInRegisters && itinerary.is_past_first()) prefetch_queries(parameters, tile);
@@ -108,7 +108,7 @@ DEVICE void load_keys_and_values(Shared& shared, const HopperParameters& paramet
   Cursor cursor{.parity = 1};
   u32 tail_parity = 0;
   Itinerary itinerary(Itinerary::Role::producer, shared.rings, p);
-  for (Piece piece; itinerary.next(piece);) {
+  for (Piece piece; itinerary.find(piece); itinerary.advance()) {
     const Tile tile = tile_of(p, piece);
 #pragma unroll 1
     for (int block = tile.blocks.begin; block < tile.blocks.end; ++block, cursor.advance()) {

@@ -27,7 +27,7 @@ class Rounds {
   DEVICE void run() {
     if (group_ == kGroups - 1) pass_turn();
     Itinerary itinerary(Itinerary::Role::consumer, rings_, p_);
-    for (Piece piece; itinerary.next(piece);) {
+    for (Piece piece; itinerary.find(piece); itinerary.advance()) {
       const Tile tile = tile_of(p_, piece);
       RowState state;
       if (kMayCut && piece.resumes()) {

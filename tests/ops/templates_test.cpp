@@ -9,13 +9,28 @@
 namespace tilewright {
 namespace {
 
+using Sources = std::map<std::string, cuda::KernelSource>;
+
+void expect_clean(const Sources& sources) {
+  CompilePool pool(cuda::compile, usable_cores());
+  std::map<std::string, std::shared_future<cuda::Compiled>> compiles;
+  for (const auto& [name, source] : sources) compiles[name] = pool.submit(source);
+  for (const auto& [name, compiled] : compiles) {
+    const std::string& log = compiled.get().log;
+    SCOPED_TRACE(testing::Message() << name << "\n" << log);
+    EXPECT_THAT(log, testing::HasSubstr(" 0 bytes spill stores"));
+    // C75xx is ptxas saying that it serialised the wgmmas or ignored setmaxnreg.
+    EXPECT_FALSE(
+        std::regex_search(log, std::regex("warning|C75| [1-9][0-9]* bytes (spill|stack)")));
+  }
+}
+
 class Templates : public testing::TestWithParam<const char*> {
  protected:
   // Compiles each template's default for each problem, in the problem's own class.
   static void expect_clean_defaults(const std::vector<std::string>& problems) {
     const Gpu gpu = gpu_for_target(GetParam());
-    CompilePool pool(cuda::compile, usable_cores());
-    std::map<std::string, std::shared_future<cuda::Compiled>> compiles;
+    Sources sources;
     for (const std::string& text : problems) {
       const Problem problem = fixture::problem(text);
       const Op& op = find_op(problem.op);
@@ -23,20 +38,28 @@ class Templates : public testing::TestWithParam<const char*> {
       for (const Config& config : op.legal_configs(problem, gpu)) {
         if (op.precision(config) != problem.text("precision", "exact")) continue;
         if (!templates.insert(config.template_name).second) continue;
-        compiles[text + " with " + config.key()] = pool.submit(op.source(problem, config, gpu));
+        sources.emplace(text + " with " + config.key(), op.source(problem, config, gpu));
       }
       EXPECT_FALSE(templates.empty()) << text;
     }
-    for (const auto& [name, compiled] : compiles) {
-      const std::string& log = compiled.get().log;
-      SCOPED_TRACE(testing::Message() << name << "\n" << log);
-      EXPECT_THAT(log, testing::HasSubstr(" 0 bytes spill stores"));
-      // C75xx is ptxas saying that it serialised the wgmmas or ignored setmaxnreg.
-      EXPECT_FALSE(
-          std::regex_search(log, std::regex("warning|C75| [1-9][0-9]* bytes (spill|stack)")));
-    }
+    expect_clean(sources);
   }
 };
+
+// No default, they fill their registers and win some shapes, but only without spills.
+TEST(HopperTemplate, ThreeGroupsCompileWithoutSpills) {
+  const Gpu gpu = gpu_for_target("sm_90a");
+  const Problem problem = fixture::problem("attention seq_len=1472 heads=24 head_dim=128");
+  const Op& op = find_op(problem.op);
+  Sources sources;
+  for (const Config& config : op.legal_configs(problem, gpu)) {
+    if (config.template_name == "hopper" && config.parameters.at("groups") == 3) {
+      sources.emplace(config.key(), op.source(problem, config, gpu));
+    }
+  }
+  EXPECT_FALSE(sources.empty());
+  expect_clean(sources);
+}
 
 TEST_P(Templates, AttentionCompilesWithoutSpills) {
   const std::string long_problem = "attention seq_len=4224 heads=24 ";
