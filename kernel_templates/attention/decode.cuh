@@ -34,7 +34,7 @@ DEVICE void prefetch_first_keys(const AttentionParameters& p, const Tile& tile) 
   constexpr int kPrefetchedKeys = 64;
   const int begin = tile.blocks.begin * kKeys;
   const int end =
-      lesser(lesser(begin + kPrefetchedKeys, tile.blocks.end * kKeys), tile.stored_keys);
+      lesser(lesser(begin + kPrefetchedKeys, tile.blocks.end * kKeys), tile.readable.end);
   for (int key = begin + threadIdx.x; key < end; key += kThreads) {
 #pragma unroll
     for (int byte = 0; byte < 2 * kHeadDim; byte += kPanelRowBytes) {
@@ -56,6 +56,7 @@ extern "C" __global__ __launch_bounds__(kThreads) void attention(
     wait_for_earlier_kernels();
   }
   MmaPipeline pipeline(*reinterpret_cast<Shared*>(memory), p, tile);
+  clear_padding_rows(p, kThreads / 32, warp_index());
   RowState states[kStrips];
   // Blocks that arrive early wait on the SMs, which saves their launch but can crowd some of them.
   if (kAdmitsEarly) let_later_kernels_start();

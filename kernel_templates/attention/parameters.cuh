@@ -48,6 +48,7 @@ struct AttentionParameters {
   i64 block_table_stride;
 
   int batch, seq_len, kv_len, pages, window;
+  int total_tokens;  // of a packed batch, padding included
   Divisor lanes_a_sequence;
   float scale;          // from a score, after any softcap, to a power of 2
   float softcap_scale;  // from a raw score to the power of 2 in its tanh

@@ -88,4 +88,21 @@ DEVICE bool store_rows(const RowState& state, const AttentionParameters& p, cons
   return kMayRedo && overflow.has_found(tile.rows_end - first_row);
 }
 
+// A packed batch that is padded, as for a CUDA graph, has tokens before its first sequence or after
+// its last. No tile holds them, so they get zeros here, from `warps` warps of every block.
+DEVICE void clear_padding_rows(const AttentionParameters& p, int warps, int warp) {
+  if constexpr (kPacked) {
+    const int before = p.cu_seqlens_q[0], after = p.cu_seqlens_q[p.batch];
+    const int heads = p.lanes_a_sequence.value * kPack;
+    const int rows = (before + p.total_tokens - after) * heads;
+#pragma unroll 1
+    for (int row = blockIdx.x * warps + warp; row < rows; row += gridDim.x * warps) {
+      const int index = p.lanes_a_sequence.quotient(u32(row) / kPack), head = row - index * heads;
+      const int token = index < before ? index : index - before + after;
+      store_chunk_if(lane_index() < kHeadDim / 8, p.out.at(0, token, head) + 16 * lane_index(), {});
+      if (kLse && lane_index() == 0) p.lse[head * p.lse_head_stride + token] = minus_infinity();
+    }
+  }
+}
+
 }  // namespace tilewright::kernel

@@ -11,7 +11,7 @@ class MmaPipeline : public MmaRing<MmaPipeline> {
   DEVICE MmaPipeline(Shared& shared, const AttentionParameters& p, const Tile& tile)
       : MmaRing(shared, p, tile) {
     if (tile.blocks.empty()) return;
-    copy_tile<kRows>(shared_address(&shared.queries), tile.rows_end - tile.first_row,
+    copy_tile<kRows>(shared_address(&shared.queries), {0, tile.rows_end - tile.first_row},
                      [&](int pass, bool) {
                        return tile.address(p.q, tile.first_row + copied_row() + pass * kRowsAPass);
                      });

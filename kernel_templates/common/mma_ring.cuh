@@ -26,17 +26,19 @@ DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-// Eight threads copy a row of a panel. Rows from `present` on become zeros.
+// Eight threads copy a row of a panel. Rows outside `present` become zeros, as do those that
+// `address_in_pass` finds absent.
 constexpr int kRowsAPass = kThreads / 8;
 DEVICE int copied_row() { return threadIdx.x / 8; }
 
 template <int kTileRows, class AddressInPass>
-DEVICE void copy_tile(u32 tile, int present, AddressInPass address_in_pass) {
+DEVICE void copy_tile(u32 tile, Span present, AddressInPass address_in_pass) {
   static_assert(kTileRows % kRowsAPass == 0);
   const int chunk = threadIdx.x % 8;
 #pragma unroll
   for (int pass = 0; pass < kTileRows / kRowsAPass; ++pass) {
-    const bool is_present = copied_row() < present - pass * kRowsAPass;
+    bool is_present = copied_row() >= present.begin - pass * kRowsAPass &&
+                      copied_row() < present.end - pass * kRowsAPass;
     const char* from = address_in_pass(pass, is_present) + 16 * chunk;
     const u32 to = tile + swizzled(copied_row() + pass * kRowsAPass % 8, chunk) +
                    pass * kRowsAPass / 8 * 8 * kPanelRowBytes;
@@ -127,15 +129,15 @@ class MmaRing {
   DEVICE void copy_rows(u32 to, const Rows& tensor, int block) const {
     const int first = block * kKeys + copied_row();
     const char* start = tensor.at(tile_.batch, tile_.first_key + first, tile_.kv_head);
-    copy_tile<kKeys>(to, tile_.stored_keys - block * kKeys,
-                     [&](int pass, bool is_present) -> const char* {
-                       if constexpr (kPageSize > 0) {
-                         const u32 key = first + pass * kRowsAPass;
-                         const u32 page = is_present ? tile_.page_of(p_, key) : 0;
-                         return tensor.at(min(page, p_.pages - 1), key % kPageKeys, tile_.kv_head);
-                       }
-                       return start + pass * kRowsAPass * tensor.token_stride;
-                     });
+    copy_tile<kKeys>(to, tile_.readable_in(block), [&](int pass, bool& is_present) -> const char* {
+      if constexpr (kPageSize > 0) {
+        const u32 key = first + pass * kRowsAPass;
+        const u32 page = is_present ? tile_.page_of(p_, key) : p_.pages;
+        is_present = page < p_.pages;  // as TMA does, so that an entry of -1 gives zeros
+        return tensor.at(is_present ? page : 0, key % kPageKeys, tile_.kv_head);
+      }
+      return start + pass * kRowsAPass * tensor.token_stride;
+    });
   }
 
   Shared& shared_;

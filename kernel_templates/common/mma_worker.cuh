@@ -11,6 +11,7 @@ DEVICE void attend_pieces(const Parameters& parameters, const AttentionParameter
   extern __shared__ __align__(1024) char memory[];
   let_later_kernels_start();
   wait_for_earlier_kernels();
+  clear_padding_rows(p, kThreads / 32, warp_index());
 
   Piece piece;
   bool must_redo = false;

@@ -16,6 +16,10 @@ constexpr bool kTileReadsMemory = kPacked || kKvLens || kKeyMask;
 
 constexpr bool kSpansBeginLate = kWindowed || kKeyMask;
 
+// Caches and packed batches have slots that hold no key of the sequence: unused, freed or
+// another's.
+constexpr bool kHasStraySlots = kKvLens || kPacked;
+
 struct Tile {
   // As `unmasked.end`, it puts every block at an edge, so no fast path needs another register.
   static constexpr int kRedone = -0x7fffffff;
@@ -23,7 +27,7 @@ struct Tile {
   int batch, first_head, kv_head;
   int first_token, first_key;  // of the sequence, in a packed batch
   int first_row, rows_end;
-  int stored_keys;  // the slots from here on may hold anything
+  Span readable;  // slots outside it, and their entries in a block table, may hold anything
   Mask<kCausal, kWindowed> mask;
   Span unmasked;  // keys that every row sees
   bool has_holes;
@@ -36,8 +40,7 @@ struct Tile {
     kv_head = u32(first_head) / kGroupSize;
     first_token = first_key = 0;
     first_row = place.row_tile * rows;
-    stored_keys = p.kv_len;
-    int tokens = p.seq_len;
+    int stored_keys = p.kv_len, tokens = p.seq_len;
     if constexpr (kPacked) {
       batch = sequence_of_row_tile(p.cu_seqlens_q, p.batch, place.row_tile, kPack, rows);
       first_token = p.cu_seqlens_q[batch];
@@ -59,6 +62,10 @@ struct Tile {
       mask.keys = {summary.keys.begin, lesser(summary.keys.end, stored_keys)};
       has_holes = summary.has_holes;
     }
+    readable = {0, stored_keys};
+    if constexpr (kHasStraySlots) {
+      readable = {mask.seen_by(0).begin, mask.seen_by(tokens - 1).end};
+    }
     const Span queries{token_of(first_row), ceil_div(lesser(first_row + rows, rows_end), kPack)};
     unmasked = mask.seen_by_all(queries);
     blocks = kPacked && first_row >= rows_end ? Span{0, 0} : mask.blocks_seen(queries, kKeys);
@@ -76,6 +83,12 @@ struct Tile {
   DEVICE bool is_at_edge(int block) const {
     const int key = block * kKeys;
     return key + kKeys > unmasked.end || (kSpansBeginLate && key < unmasked.begin);
+  }
+
+  // Counted from the block's first key. It may reach past either end of the block.
+  DEVICE Span readable_in(int block) const {
+    const int key = block * kKeys;
+    return {kHasStraySlots && kSpansBeginLate ? readable.begin - key : 0, readable.end - key};
   }
 
   static DEVICE int token_of(int row) { return u32(row) / kPack; }

@@ -12,12 +12,12 @@ struct Shared {
   char staging[kConsumerWarps][kStagingBytes];
   Rings rings;
   Handshakes<kGroups> query_slots;
-  Barrier tail_landed;
+  Barrier strays_landed;
 
   DEVICE void init() {
     rings.init();
     query_slots.init(4);
-    tail_landed.init(1);
+    strays_landed.init(1);
   }
 };
 static_assert(sizeof(Shared) <= kSharedBytes);
@@ -29,7 +29,8 @@ DEVICE Corner query_corner(const Tile& tile, int group) {
 
 DEVICE Corner key_corner(const AttentionParameters& p, const Tile& tile, int key) {
   if constexpr (kPageSize > 0) {
-    const int page = key < tile.stored_keys ? tile.page_of(p, key) : p.pages;
+    const bool is_read = key + kBoxKeys > tile.readable.begin && key < tile.readable.end;
+    const int page = is_read ? tile.page_of(p, key) : p.pages;
     return {int(key % kPageKeys), tile.kv_head, page};
   }
   return {tile.first_key + key, tile.kv_head, kPacked ? 0 : tile.batch};
@@ -85,13 +86,17 @@ DEVICE void load_queries(Shared& shared, const HopperParameters& parameters) {
   }
 }
 
-// A probability of 0 times a stray NaN is NaN, so values past the sequence's end are cleared.
-DEVICE void clear_rows_from(SharedTile<kKeys>& values, int first_row) {
+// A probability of 0 times a stray NaN is NaN, so values that no query sees are cleared.
+DEVICE void clear_rows_outside(SharedTile<kKeys>& values, Span kept) {
+  const auto clear = [&](int begin, int end) {
 #pragma unroll 1
-  for (int chunk = 8 * first_row + lane_index(); chunk < 8 * kKeys; chunk += 32) {
+    for (int chunk = 8 * begin + lane_index(); chunk < 8 * end; chunk += 32) {
 #pragma unroll
-    for (auto& panel : values.panels) reinterpret_cast<uint4*>(panel)[chunk] = {};
-  }
+      for (auto& panel : values.panels) reinterpret_cast<uint4*>(panel)[chunk] = {};
+    }
+  };
+  clear(0, greater(kept.begin, 0));
+  clear(lesser(kept.end, kKeys), kKeys);
   fence_async_proxy();
   __syncwarp();
 }
@@ -99,14 +104,13 @@ DEVICE void clear_rows_from(SharedTile<kKeys>& values, int first_row) {
 // One warp runs this. A block of keys is one box, or a box a page, or a box for each block of the
 // cluster.
 DEVICE void load_keys_and_values(Shared& shared, const HopperParameters& parameters) {
-  constexpr bool kMayHoldStrays = kKvLens || kPacked;
   constexpr int kBoxes = kKeys / kBoxKeys / kCluster;
   const AttentionParameters& p = parameters.attention;
   const int box = kBoxes > 1 ? lane_index() : cluster_rank();
   // A lone tile is the only reader of its keys.
   const Reuse reuse = p.order.row_tiles == 1 && kPack == kGroupSize ? Reuse::once : Reuse::often;
   Cursor cursor{.parity = 1};
-  u32 tail_parity = 0;
+  u32 strays_parity = 0;
   Itinerary itinerary(Itinerary::Role::producer, shared.rings, p);
   for (Piece piece; itinerary.find(piece); itinerary.advance()) {
     const Tile tile = tile_of(p, piece);
@@ -127,15 +131,15 @@ DEVICE void load_keys_and_values(Shared& shared, const HopperParameters& paramet
       shared.rings.keys.empty[stage].wait(cursor.parity);
       load(shared.keys[stage], shared.rings.keys.full[stage], parameters.k);
 
-      const int stored = tile.stored_keys - block * kKeys;
-      const bool has_strays = kMayHoldStrays && stored < kKeys;
+      const Span readable = tile.readable_in(block);
+      const bool has_strays = kHasStraySlots && (readable.begin > 0 || readable.end < kKeys);
       Barrier& full = shared.rings.values.full[stage];
       shared.rings.values.empty[stage].wait(cursor.parity);
-      load(shared.values[stage], has_strays ? shared.tail_landed : full, parameters.v);
+      load(shared.values[stage], has_strays ? shared.strays_landed : full, parameters.v);
       if (has_strays) {
-        shared.tail_landed.wait(tail_parity);
-        tail_parity ^= 1;
-        clear_rows_from(shared.values[stage], stored);
+        shared.strays_landed.wait(strays_parity);
+        strays_parity ^= 1;
+        clear_rows_outside(shared.values[stage], readable);
         if (elect()) full.arrive();
       }
     }

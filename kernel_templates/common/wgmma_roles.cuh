@@ -3,6 +3,7 @@
 // prefetch_first_tile().
 #pragma once
 
+#include "common/epilogue.cuh"
 #include "common/wgmma_rounds.cuh"
 
 namespace tilewright::kernel {
@@ -25,6 +26,8 @@ DEVICE void take_roles(const Parameters& parameters) {
       produce(shared, parameters, warp);
     } else if (kMayCut && warp == 2) {
       if (elect()) shared.rings.relay_handovers(parameters.attention);
+    } else if (kPacked) {
+      clear_padding_rows(parameters.attention, 2, warp - 2);
     }
   } else {
     if (kGroups > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumerRegisters));

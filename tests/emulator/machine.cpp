@@ -136,6 +136,7 @@ void Kernel::start(Block& block, int index, const Launch& launch, const void* pa
       warp[Function::kThreadIndex][lane] = warp.index * kWarpSize + lane;
     }
     warp[Function::kBlockIndex].fill(index);
+    warp[Function::kBlockCount].fill(launch.blocks);
     warp[Function::kParameters].fill(reinterpret_cast<std::uintptr_t>(parameters));
     warp[Function::kDynamicShared].fill(dynamic_start);
   }

@@ -141,6 +141,7 @@ class FunctionReader {
   Function function_;
   std::map<std::string, int> registers_{{"%tid.x", Function::kThreadIndex},
                                         {"%ctaid.x", Function::kBlockIndex},
+                                        {"%nctaid.x", Function::kBlockCount},
                                         {"memory", Function::kDynamicShared}};
   std::map<std::string, int> labels_;
   std::map<std::string, std::vector<std::size_t>> forward_jumps_;

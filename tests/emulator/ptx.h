@@ -35,7 +35,14 @@ struct Instruction {
 
 struct Function {
   // The registers that a launch fills.
-  enum Special : std::uint8_t { kThreadIndex, kBlockIndex, kParameters, kDynamicShared, kSpecials };
+  enum Special : std::uint8_t {
+    kThreadIndex,
+    kBlockIndex,
+    kBlockCount,
+    kParameters,
+    kDynamicShared,
+    kSpecials
+  };
 
   std::vector<Instruction> instructions;
   int registers = kSpecials;

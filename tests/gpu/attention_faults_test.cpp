@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
+#include <fmt/core.h>
 
 #include <cmath>
 
@@ -90,6 +91,77 @@ TEST_P(Fault, GarbagePastTheSequencesEnd) {
       dirty[slot].slice(1, 33).fill_(garbage);
     }
     expect_same_bits(dirty);
+  }
+}
+
+TEST_P(Fault, PagesFreedBeforeTheWindow) {
+  using attention::kBlockTable;
+  constexpr int kPageSize = 16;
+  constexpr int kWindow = 100;
+  for (const int queries : {1, 4, 40}) {
+    pose(fmt::format("seq_len={} kv_len=1000 causal=1 window={} page_size={}", queries, kWindow,
+                     kPageSize));
+    for (const auto slot : {kK, kV}) inputs[slot].normal_();
+    const std::int64_t pages = inputs[kBlockTable].size(1);
+    inputs[kBlockTable].copy_(at::arange(pages).flip(0));
+    for (int length = 900; length < 1000; length += is_emulated() ? 49 : 1) {
+      SCOPED_TRACE(fmt::format("{} queries, {} keys", queries, length));
+      inputs[attention::kKvLens] = integers({length});
+      meet_reference();
+      const int unseen = length - queries - kWindow + 1;
+      const int freed = unseen / kPageSize;
+      Tensors dirty = inputs;
+      for (const auto slot : {kK, kV}) {
+        dirty[slot] = inputs[slot].clone();
+        dirty[slot].slice(0, pages - freed).fill_(NAN);
+        dirty[slot][pages - freed - 1].slice(0, 0, unseen % kPageSize).fill_(NAN);
+      }
+      expect_same_bits(dirty);
+      dirty[kBlockTable] = inputs[kBlockTable].clone();
+      dirty[kBlockTable].slice(1, 0, freed).fill_(-1);
+      expect_same_bits(dirty);
+    }
+  }
+}
+
+TEST_P(Fault, GarbageInACachesPadding) {
+  pose("seq_len=3 kv_len=300 kv_lens=1 key_mask=1");
+  inputs[attention::kKvLens] = integers({290});
+  inputs[attention::kKeyMask].fill_(false).slice(1, 70, 201).fill_(true);
+  for (const auto slot : {kK, kV}) inputs[slot].normal_();
+  meet_reference();
+  Tensors dirty = inputs;
+  for (const auto slot : {kK, kV}) {
+    dirty[slot] = inputs[slot].clone().fill_(NAN);
+    dirty[slot].slice(1, 70, 201).copy_(inputs[slot].slice(1, 70, 201));
+  }
+  expect_same_bits(dirty);
+}
+
+TEST_P(Fault, TokensOutsideEverySequenceAreZero) {
+  problem = fixture::problem(
+      "attention batch=2 seq_len=200 heads=6 kv_heads=3 head_dim=72 packed=1 total_tokens=300 "
+      "lse=1 precision=" +
+      GetParam());
+  inputs = worker::attention_inputs(problem, drawn());
+  inputs[attention::kCuSeqlensK] = integers({0, 100, 200});
+  for (const Candidate& candidate : every_template(problem)) {
+    for (const int first : {0, 70}) {
+      SCOPED_TRACE(candidate.config.key());
+      inputs[attention::kCuSeqlensQ] = integers({first, 100, 200});
+      const Tensors outputs = attend(candidate, problem, inputs);
+      for (const auto& [begin, end] : {std::pair{0, first}, {200, 300}}) {
+        EXPECT_TRUE(is_all(outputs[kOut].slice(0, begin, end), 0));
+        EXPECT_TRUE(is_all(outputs[attention::kLse].slice(1, begin, end), -INFINITY));
+      }
+      Tensors unpadded = inputs;
+      unpadded[kQ] = inputs[kQ].slice(0, first, 200);
+      unpadded[attention::kCuSeqlensQ] = inputs[attention::kCuSeqlensQ].sub(first);
+      Tensors inside;
+      inside[kOut] = outputs[kOut].slice(0, first, 200);
+      inside[attention::kLse] = outputs[attention::kLse].slice(1, first, 200);
+      expect_attention(inside, worker::attention_reference(problem, unpadded, {.fp64 = true}));
+    }
   }
 }
 
