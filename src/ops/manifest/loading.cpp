@@ -105,9 +105,7 @@ std::vector<fs::path> search_path() {
   for (std::string folder; std::getline(list, folder, ':');) {
     if (!folder.empty()) folders.emplace_back(folder);
   }
-  const fs::path home = environment("HOME").value_or(".");
-  folders.push_back(fs::path(environment("XDG_CONFIG_HOME").value_or(home / ".config")) /
-                    "tilewright/ops");
+  folders.push_back(xdg_folder("XDG_CONFIG_HOME", ".config") / "ops");
   return folders;
 }
 
