@@ -36,8 +36,10 @@ double bare_microseconds() {
                                            .headers = {},
                                            .target = cuda::describe_device(0).target()})
                                 .cubin);
+  CUkernel kernel = nullptr;
   CUfunction empty = nullptr;
-  cuda::check(cuda::driver().cuModuleGetFunction(&empty, module.handle(), "empty"), "loading");
+  cuda::check(cuda::driver().cuLibraryGetKernel(&kernel, module.handle(), "empty"), "loading");
+  cuda::check(cuda::driver().cuKernelGetFunction(&empty, kernel), "loading");
   auto* const launch = driver_function<decltype(cuLaunchKernel)>("cuLaunchKernel");
   return median_microseconds([&] {
     cuda::check(launch(empty, 1, 1, 1, 32, 1, 1, 0, nullptr, nullptr, nullptr), "launching");

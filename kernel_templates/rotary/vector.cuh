@@ -34,10 +34,15 @@ DEVICE u32 fma_pairs(u32 a, u32 b, u32 c) {
   return result;
 }
 
+// The angles by which the first and the second channels of some pairs turn.
+template <bool kIsFloat>
+struct Turns {
+  Vector<kIsFloat> cos[2], sin[2];
+};
+
 // Rounds each product and sum to 16 bits, as eager PyTorch does. All go through fma, since sm_80
 // has no other bf16 arithmetic.
-DEVICE void turn(Vector<false>& x, Vector<false>& y, const Vector<false>& cos,
-                 const Vector<false>& sin) {
+DEVICE void turn(Vector<false>& x, Vector<false>& y, const Turns<false>& by) {
   constexpr u32 kSigns = 0x80008000;  // also two minus zeros, which leave any product as it is
   constexpr u32 kOnes = kFp16 ? 0x3c003c00 : 0x3f803f80;
 #pragma unroll
@@ -47,8 +52,8 @@ DEVICE void turn(Vector<false>& x, Vector<false>& y, const Vector<false>& cos,
     const auto product = [&](const auto& a, const auto& b) {
       return fma_pairs(pair(a), pair(b), kSigns);
     };
-    const u32 new_x = fma_pairs(product(y, sin), kOnes | kSigns, product(x, cos));
-    const u32 new_y = fma_pairs(product(y, cos), kOnes, product(x, sin));
+    const u32 new_x = fma_pairs(product(y, by.sin[0]), kOnes | kSigns, product(x, by.cos[0]));
+    const u32 new_y = fma_pairs(product(y, by.cos[1]), kOnes, product(x, by.sin[1]));
     x.at[i] = new_x, x.at[next] = new_x >> 16;
     y.at[i] = new_y, y.at[next] = new_y >> 16;
   }
@@ -59,23 +64,27 @@ DEVICE void assign(float& to, float value) { to = value; }
 DEVICE void assign(u16& to, float value) { to = narrow(value, 0); }
 
 // With fp32 tables, products and sums are rounded to fp32, never fused, and the result once more.
-DEVICE void turn(Channels& x, Channels& y, const Vector<true>& cos, const Vector<true>& sin) {
+DEVICE void turn(Channels& x, Channels& y, const Turns<true>& by) {
 #pragma unroll
   for (int i = 0; i < kVector; ++i) {
     const float a = widen(x.at[i]), b = widen(y.at[i]);
-    assign(x.at[i], __fsub_rn(__fmul_rn(a, cos.at[i]), __fmul_rn(b, sin.at[i])));
-    assign(y.at[i], __fadd_rn(__fmul_rn(a, sin.at[i]), __fmul_rn(b, cos.at[i])));
+    assign(x.at[i], __fsub_rn(__fmul_rn(a, by.cos[0].at[i]), __fmul_rn(b, by.sin[0].at[i])));
+    assign(y.at[i], __fadd_rn(__fmul_rn(a, by.sin[1].at[i]), __fmul_rn(b, by.cos[1].at[i])));
   }
 }
 
-DEVICE void turn_neighbours(Channels (&both)[2], const Angles& cos, const Angles& sin) {
-  const auto channel = [&](int i) -> auto& { return both[i / kVector].at[i % kVector]; };
-  Channels x, y;
+// From two adjacent vectors to the first and the second channels of their pairs.
+template <bool kIsFloat>
+DEVICE void deinterleave(Vector<kIsFloat> (&both)[2]) {
+  const Vector<kIsFloat> old[2] = {both[0], both[1]};
 #pragma unroll
-  for (int i = 0; i < kVector; ++i) x.at[i] = channel(2 * i), y.at[i] = channel(2 * i + 1);
-  turn(x, y, cos, sin);
+  for (int i = 0; i < 2 * kVector; ++i) both[i % 2].at[i / 2] = old[i / kVector].at[i % kVector];
+}
+
+DEVICE void interleave(Channels (&both)[2]) {
+  const Channels old[2] = {both[0], both[1]};
 #pragma unroll
-  for (int i = 0; i < kVector; ++i) channel(2 * i) = x.at[i], channel(2 * i + 1) = y.at[i];
+  for (int i = 0; i < 2 * kVector; ++i) both[i / kVector].at[i % kVector] = old[i % 2].at[i / 2];
 }
 
 // A position outside the tables reads nothing, and gives NaN.
@@ -127,15 +136,19 @@ extern "C" __global__ __launch_bounds__(kThreads) void rotary(
   if (turns) {
     const i64 position =
         kPositionIds ? p.position_ids[batch * p.position_ids_stride + token] : token;
-    const Angles cos = load_angles(p.cos, position, p.positions, column);
-    const Angles sin = load_angles(p.sin, position, p.positions, column);
+    const auto load = [&](Angles(&angles)[2], const Rows& table) {
+      angles[0] = load_angles(table, position, p.positions, kWideTables ? first : column);
+      angles[1] = kWideTables ? load_angles(table, position, p.positions, second) : angles[0];
+      if (kWideTables && kInterleaved) deinterleave(angles);
+    };
+    Turns<kFp32Tables> by;
+    load(by.cos, p.cos);
+    load(by.sin, p.sin);
 #pragma unroll
     for (auto& both : held) {
-      if constexpr (kInterleaved) {
-        turn_neighbours(both, cos, sin);
-      } else {
-        turn(both[0], both[1], cos, sin);
-      }
+      if (kInterleaved) deinterleave(both);
+      turn(both[0], both[1], by);
+      if (kInterleaved) interleave(both);
     }
   }
   for_each_head(p.q_out, p.k_out, [&](int i, Channels* row) {

@@ -9,6 +9,7 @@
 
 #include "api/runtime.h"
 #include "api/tune.h"
+#include "ops/registry.h"
 #include "runtime/problem_text.h"
 
 namespace {
@@ -130,7 +131,7 @@ TwStatus tw_store_reload(TwStore* store) {
 }
 
 TwStatus tw_store_save_wanted(TwStore* store) {
-  return guarded([&] { required(store, "store")->commons().wanted.save(store->database()); });
+  return guarded([&] { required(store, "store")->commons().wanted.save(); });
 }
 
 TwStatus tw_store_visit_wanted(TwStore* store, TwVisitProblem visit, void* user) {
@@ -165,6 +166,15 @@ TwStatus tw_query_gpu(TwStore* store, const char* gpu, const char* problem, TwAn
     if (*required(gpu, "gpu") == '\0') throw Error(ErrorKind::usage, "gpu is an empty name");
     TwAnswer& result = sized(answer, "answer");
     fill(result, required(store, "store")->query({.name = gpu}, required(problem, "problem")));
+  });
+}
+
+TwStatus tw_check(const char* problem, const double* scalars, size_t scalar_count) {
+  return guarded([&] {
+    const tilewright::Problem parsed = tilewright::parse_problem(required(problem, "problem"));
+    const tilewright::api::CallReader calls(parsed, TW_HOST, false);
+    tilewright::find_op(parsed.op).check_scalars(parsed,
+                                                 calls.read({nullptr, 0, scalars, scalar_count}));
   });
 }
 

@@ -29,15 +29,6 @@ Family::Family(const Problem& family, int device, Gpu gpu, Commons& commons,
   use(std::move(winners));
 }
 
-Family::~Family() {
-  try {
-    const cuda::ContextScope scope(context_);
-    kernels_.clear();
-  } catch (const Error& error) {
-    logger().debug("{}", error.what());  // as the process ends, the driver may be gone
-  }
-}
-
 const TwPlan& Family::plan(const Arguments& arguments) {
   const Sizes sizes = sizes_.of(arguments);
   if (const TwPlan* plan = chosen(sizes)) return *plan;

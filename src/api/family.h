@@ -25,8 +25,8 @@ namespace tilewright::api {
 struct Commons {
   std::uint64_t flags;
   cuda::CubinCache cubins;
+  WantedNotes wanted;
   Answers answers{};
-  WantedNotes wanted{};
   std::atomic<std::uint64_t> compiles{}, kernels{}, plans{};
 };
 
@@ -38,7 +38,7 @@ class Family {
   Family(const Problem& family, int device, Gpu gpu, Commons& commons,
          std::shared_ptr<const Winners> winners);
   Family(Family&&) = delete;
-  ~Family();
+  ~Family() = default;
 
   [[nodiscard]] const CallReader& calls() const { return calls_; }
 

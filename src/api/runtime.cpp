@@ -54,9 +54,11 @@ bool is_given(const char* text) { return text != nullptr && *text != '\0'; }
 Runtime::Runtime(const TwStoreOptions& options)
     : database_(fs::absolute(is_given(options.database) ? options.database : default_store_path())),
       generation_(new_generation()),
-      commons_{options.flags, cuda::CubinCache(fs::absolute(is_given(options.cubin_folder)
-                                                                ? options.cubin_folder
-                                                                : cuda::CubinCache().folder()))} {
+      commons_{
+          options.flags,
+          cuda::CubinCache(fs::absolute(
+              is_given(options.cubin_folder) ? options.cubin_folder : cuda::CubinCache().folder())),
+          WantedNotes(database_)} {
   logger();  // made now, so that it outlives a store that a static object closes
 }
 
@@ -113,7 +115,7 @@ void Runtime::reload() {
 
 void Runtime::save_wanted_or_warn() {
   try {
-    commons_.wanted.save(database_);
+    commons_.wanted.save();
   } catch (const std::exception& error) {
     logger().warn("the untuned problems are not noted: {}", error.what());
   }

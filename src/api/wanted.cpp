@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "store/store.h"
+#include "store/wanted_file.h"
 
 namespace tilewright::api {
 
@@ -15,7 +16,9 @@ void WantedNotes::add(Note note) {
     if (old.problem == note.problem) return;
     ++in_family;
   }
-  if (in_family < kMaxInFamily && notes_.size() < kMaxInAll) notes_.push_back(std::move(note));
+  if (in_family >= kMaxInFamily || notes_.size() >= kMaxInAll) return;
+  append_wanted(database_, {note.gpu, note.problem.key()});
+  notes_.push_back(std::move(note));
 }
 
 std::vector<WantedNotes::Note> WantedNotes::all() const {
@@ -23,13 +26,13 @@ std::vector<WantedNotes::Note> WantedNotes::all() const {
   return notes_;
 }
 
-void WantedNotes::save(const std::filesystem::path& database) {
+void WantedNotes::save() {
   // From a copy, so that no launch waits for the disk.
   std::vector<Note> unsaved = all();
   std::erase_if(unsaved, [](const Note& note) { return note.is_saved; });
   if (unsaved.empty()) return;
 
-  Store store(database, Store::Access::write, std::chrono::seconds(2));
+  Store store(database_, Store::Access::write, std::chrono::seconds(2));
   std::vector<Gpu> gpus;
   for (const Note& note : unsaved) add_kind(gpus, note.gpu);
   for (const Gpu& gpu : gpus) {

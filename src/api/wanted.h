@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "core/gpu.h"
@@ -25,17 +26,20 @@ class WantedNotes {
     bool is_saved = false;
   };
 
-  // Touches only memory. A repeat, or a note beyond the limits, is dropped.
+  explicit WantedNotes(std::filesystem::path database) : database_(std::move(database)) {}
+
+  // Waits for no other process. A repeat, or a note beyond the limits, is dropped.
   void add(Note note);
 
   [[nodiscard]] std::vector<Note> all() const;
 
   // Opens the database only if there is something new to write.
-  void save(const std::filesystem::path& database);
+  void save();
 
   void clear();
 
  private:
+  std::filesystem::path database_;
   mutable std::mutex mutex_;
   std::vector<Note> notes_;
 };

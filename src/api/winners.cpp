@@ -29,7 +29,6 @@ Winners::Winners(const std::filesystem::path& database, bool uses_shipped)
 
 Gpu Winners::gpu_named(std::string_view name) const {
   std::call_once(listed_, [this] {
-    for (const Gpu& gpu : local_gpus()) add_kind(gpus_, gpu);
     try {
       // A connection of its own: another thread may be using the catalog's.
       for (const Gpu& gpu : Store(database_, Store::Access::read, kLockWait).gpus()) {

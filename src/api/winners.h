@@ -18,7 +18,8 @@ class Winners {
 
   [[nodiscard]] const Catalog& catalog() const { return catalog_; }
 
-  // What resolve_gpu() makes of a name, given the GPUs of this machine and of the winners.
+  // What resolve_gpu() makes of a name, given the GPUs of the winners. Listing this machine's
+  // would initialise the driver, after which a forked child could not use CUDA.
   [[nodiscard]] Gpu gpu_named(std::string_view name) const;
 
  private:

@@ -16,6 +16,8 @@ ContextScope::ContextScope(const PrimaryContext& context) {
   const Driver& api = driver();
   CUcontext current = nullptr;
   if (api.cuCtxGetCurrent(&current) == CUDA_SUCCESS && current == context.handle()) return;
+  CUdevice device = 0;
+  if (api.cuCtxGetDevice(&device) == CUDA_SUCCESS && device == context.device()) return;
   check(api.cuCtxPushCurrent(context.handle()), "switching to the GPU");
   has_pushed_ = true;
 }

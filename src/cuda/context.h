@@ -14,13 +14,16 @@ class PrimaryContext {
   ~PrimaryContext();
 
   [[nodiscard]] CUcontext handle() const { return context_; }
+  [[nodiscard]] CUdevice device() const { return device_; }
 
  private:
   CUdevice device_;
   CUcontext context_ = nullptr;
 };
 
-// Makes a context current on this thread, then puts back what was.
+// Keeps the thread's current context if that is on the same device: it may be a green context,
+// whose partition and stream order a launch must not leave. Otherwise makes this one current for a
+// while.
 class ContextScope {
  public:
   explicit ContextScope(const PrimaryContext& context);

@@ -19,6 +19,15 @@ Driver load_driver() {
 #define TILEWRIGHT_QUOTE(name) #name
 #define TILEWRIGHT_BIND(function) library.bind(api.function, TILEWRIGHT_QUOTE(function));
   TILEWRIGHT_DRIVER_FUNCTIONS(TILEWRIGHT_BIND)
+  return api;
+}
+
+const Driver& uninitialised_driver() {
+  static const Driver api = load_driver();
+  return api;
+}
+
+const Driver& initialise(const Driver& api) {
   if (const CUresult result = api.cuInit(0); result != CUDA_SUCCESS) {
     throw Error(ErrorKind::unavailable, "no GPU: {}", describe(api, result));
   }
@@ -28,8 +37,14 @@ Driver load_driver() {
 }  // namespace
 
 const Driver& driver() {
-  static const Driver api = load_driver();
+  static const Driver& api = initialise(uninitialised_driver());
   return api;
+}
+
+int driver_version() {
+  int version = 0;
+  check(uninitialised_driver().cuDriverGetVersion(&version), "reading the driver's version");
+  return version;
 }
 
 void check(CUresult result, std::string_view doing) {

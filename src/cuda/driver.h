@@ -22,14 +22,16 @@ namespace tilewright::cuda {
   X(cuDevicePrimaryCtxRetain)                    \
   X(cuDevicePrimaryCtxRelease)                   \
   X(cuCtxGetCurrent)                             \
+  X(cuCtxGetDevice)                              \
   X(cuCtxPushCurrent)                            \
   X(cuCtxPopCurrent)                             \
   X(cuThreadExchangeStreamCaptureMode)           \
   X(cuPointerGetAttributes)                      \
-  X(cuModuleLoadData)                            \
-  X(cuModuleUnload)                              \
-  X(cuModuleGetFunction)                         \
-  X(cuFuncSetAttribute)                          \
+  X(cuLibraryLoadData)                           \
+  X(cuLibraryUnload)                             \
+  X(cuLibraryGetKernel)                          \
+  X(cuKernelGetFunction)                         \
+  X(cuKernelSetAttribute)                        \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
   X(cuOccupancyMaxActiveClusters)                \
   X(cuLaunchKernelEx)                            \
@@ -45,6 +47,9 @@ struct Driver {
 
 // Loads and initialises the driver on first use. Throws ErrorKind::unavailable without one.
 const Driver& driver();
+
+// As in 12080. It does not initialise the driver, after which a forked child could not use CUDA.
+int driver_version();
 
 // Throws unless `result` is success; `doing` reads like "loading a kernel".
 void check(CUresult result, std::string_view doing);

@@ -42,24 +42,32 @@ class LaunchConfig {
   std::array<CUlaunchAttribute, 2> attributes_{};
 };
 
+// A launch takes the context-free handle in a function's place, and uses its stream's context.
 CUfunction function_of(const Module& module, const char* name, int shared_bytes) {
-  CUfunction function = nullptr;
-  check(driver().cuModuleGetFunction(&function, module.handle(), name), "finding a kernel");
-  check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                    shared_bytes),
+  const Driver& api = driver();
+  CUkernel kernel = nullptr;
+  check(api.cuLibraryGetKernel(&kernel, module.handle(), name), "finding a kernel");
+  // The driver would otherwise load it at its first launch, which may be in a graph's capture.
+  CUfunction loaded = nullptr;
+  check(api.cuKernelGetFunction(&loaded, kernel), "loading a kernel");
+  CUdevice device = 0;
+  check(api.cuCtxGetDevice(&device), "loading a kernel");
+  check(api.cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes,
+                                 kernel, device),
         "reserving shared memory");
-  return function;
+  return reinterpret_cast<CUfunction>(kernel);
 }
 
 }  // namespace
 
 Module::Module(const std::string& cubin) {
-  CUmodule module = nullptr;
-  check(driver().cuModuleLoadData(&module, cubin.data()), "loading a kernel");
+  CUlibrary module = nullptr;
+  check(driver().cuLibraryLoadData(&module, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+        "loading a kernel");
   module_.reset(module);
 }
 
-void Module::Unload::operator()(CUmodule module) const { driver().cuModuleUnload(module); }
+void Module::Unload::operator()(CUlibrary module) const { driver().cuLibraryUnload(module); }
 
 Kernel::Kernel(const Module& module, const char* name, BlockShape shape, const Gpu& gpu)
     : function_(function_of(module, name, shape.shared_bytes)),

@@ -10,18 +10,18 @@
 
 namespace tilewright::cuda {
 
-// A cubin, loaded into the current context.
+// A cubin, whose kernels run in any context of the device that is current when they are looked up.
 class Module {
  public:
   explicit Module(const std::string& cubin);
 
-  [[nodiscard]] CUmodule handle() const { return module_.get(); }
+  [[nodiscard]] CUlibrary handle() const { return module_.get(); }
 
  private:
   struct Unload {
-    void operator()(CUmodule module) const;
+    void operator()(CUlibrary module) const;
   };
-  std::unique_ptr<CUmod_st, Unload> module_;
+  std::unique_ptr<CUlib_st, Unload> module_;
 };
 
 struct BlockShape {

@@ -23,7 +23,7 @@
 namespace tilewright {
 
 // A config that is ready to run, on any problem of the family that it was loaded for: sizes come
-// from the arguments. Thread-safe. It belongs to the context that was current when it was loaded.
+// from the arguments. Thread-safe. It belongs to the device that was current when it was loaded.
 class Plan {
  public:
   virtual ~Plan() = default;
@@ -65,6 +65,9 @@ class Op {
   // ErrorKind::usage or ErrorKind::unsupported, naming the key.
   [[nodiscard]] Problem parse(const Values& typed) const;
 
+  // Throws what a launch would throw of these scalars.
+  virtual void check_scalars(const Problem& /*problem*/, const Arguments& /*arguments*/) const {}
+
   [[nodiscard]] std::span<const Template> templates() const { return templates_; }
   // Null if the op has none of that name.
   [[nodiscard]] const Template* find_template(std::string_view name) const;
@@ -90,7 +93,7 @@ class Op {
   [[nodiscard]] cuda::KernelSource source(const Problem& problem, const Config& config,
                                           const Gpu& gpu) const;
 
-  // Loads the cubin of `source(problem, config, gpu)` into the current context.
+  // Loads the cubin of `source(problem, config, gpu)` on the current device.
   [[nodiscard]] virtual std::unique_ptr<Plan> load(const Problem& problem, const Config& config,
                                                    const Gpu& gpu,
                                                    const std::string& cubin) const = 0;

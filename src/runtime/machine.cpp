@@ -8,8 +8,7 @@ namespace tilewright {
 namespace {
 
 std::string driver_version() {
-  int version = 0;
-  cuda::check(cuda::driver().cuDriverGetVersion(&version), "reading the driver's version");
+  const int version = cuda::driver_version();
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
 }
 

@@ -115,6 +115,7 @@ Store::Store(const std::filesystem::path& path, Access access, std::chrono::mill
     }
   }
   open();
+  collect_wanted();
 }
 
 Store::Store(Store&&) noexcept = default;

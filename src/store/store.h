@@ -98,6 +98,7 @@ class Store {
 
  private:
   void open() const;
+  void collect_wanted();
   const Database* reader() const;  // null while there is no store to read
   const Database& writer();
 

@@ -42,6 +42,17 @@ TEST_F(Api, APlanRunsOnItsOwnDeviceAndLeavesTheCallers) {
   }
 }
 
+TEST_F(Api, ALaunchStaysInTheCallersContextOnItsOwnDevice) {
+  const tw::Store store = open(TW_NO_WANTED);
+  fake_driver::make_current(0, true);
+  for (const int device : {0, 1}) {
+    store.family(kRotary, device).launch(rotary_call(128, device), scratch, nullptr);
+    EXPECT_EQ(fake_driver::last_launch().device, device);
+    EXPECT_EQ(fake_driver::last_launch().is_in_green_context, device == 0);
+  }
+  fake_driver::make_current(fake_driver::kNoDevice);
+}
+
 TEST_F(Api, TunedSizesGetTheirOwnWinnerEvenInOneRange) {
   const std::string first = add_winner(rotary(1000), 0);
   const std::string second = add_winner(rotary(1001), 1);

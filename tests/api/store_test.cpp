@@ -1,4 +1,5 @@
 #include <clocale>
+#include <fstream>
 
 #include "api/fixture.h"
 #include "store/database.h"
@@ -75,6 +76,42 @@ TEST_F(Api, UntunedCallsAreNotedForTheirGpuWhenTheStoreCloses) {
   EXPECT_THAT(stored.wanted(fixture::ada()), IsEmpty());
   stored.remove_wanted(rotary(333), fixture::hopper());
   EXPECT_THAT(stored.wanted(fixture::hopper()), IsEmpty());
+}
+
+TEST_F(Api, NotesOutliveAProgramThatNeverClosesItsStore) {
+  const auto worker = [&](int seq_len) {
+    const tw::Store store = open();
+    store.family(kRotary).launch(rotary_call(seq_len), scratch, nullptr);
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(worker(333), testing::ExitedWithCode(0), "");
+  EXPECT_EXIT(worker(55), testing::ExitedWithCode(0), "");
+  std::ofstream(database + "-wanted", std::ios::app)
+      << "Test Hopper SXM\t90\t132\trotary batch=1 cut";
+
+  Store stored(database, Store::Access::write);
+  EXPECT_THAT(stored.wanted(fixture::hopper()), ElementsAre(rotary(333).key(), rotary(55).key()));
+  stored.remove_wanted(rotary(333), fixture::hopper());
+  EXPECT_THAT(Store(database, Store::Access::write).wanted(fixture::hopper()),
+              ElementsAre(rotary(55).key()));
+}
+
+// After cuInit, a forked child cannot use CUDA.
+TEST_F(Api, ChecksAndQueriesByNameLeaveTheDriverUninitialised) {
+  const int before = fake_driver::totals().initialisations;
+  const tw::Store store = open();
+  tw::check_problem(rotary(128).key());
+  for (const char* gpu : {"H100", "sm_89"}) (void)store.query(rotary(128).key(), gpu);
+  EXPECT_EQ(fake_driver::totals().initialisations, before);
+}
+
+TEST_F(Api, ACheckRefusesWhatALaunchWould) {
+  const std::string problem = "attention batch=1 seq_len=1 head_dim=64 dtype=bf16 ";
+  tw::check_problem(problem + "heads=4096 softcap=1", {0.5, 1000});
+  EXPECT_STATUS(tw::check_problem(problem + "heads=4097"), TW_ERROR_USAGE, "4097");
+  EXPECT_STATUS(tw::check_problem(problem + "heads=8", {-1}), TW_ERROR_USAGE, "scale must be");
+  EXPECT_STATUS(tw::check_problem(problem + "heads=8 softcap=1", {0, 1001}), TW_ERROR_UNSUPPORTED,
+                "softcap must be at most 1000");
 }
 
 TEST_F(Api, NotesAreBoundedAndCanBeTurnedOff) {

@@ -62,25 +62,31 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
   return attempt([&] { *value = attributes.at(which); });
 }
 
-CUresult cuModuleLoadData(CUmodule* handle, const void* ptx) {
+CUresult cuLibraryLoadData(CUlibrary* handle, const void* ptx, CUjit_option*, void**, unsigned,
+                           CUlibraryOption*, void**, unsigned) {
   return attempt([&] {
     auto module = std::make_unique<Module>();
     for (auto& [name, function] : emulator::parse_ptx(static_cast<const char*>(ptx))) {
       module->try_emplace(name, std::move(function));
     }
-    *handle = reinterpret_cast<CUmodule>(module.release());
+    *handle = reinterpret_cast<CUlibrary>(module.release());
   });
 }
-CUresult cuModuleUnload(CUmodule module) {
+CUresult cuLibraryUnload(CUlibrary module) {
   delete reinterpret_cast<Module*>(module);
   return CUDA_SUCCESS;
 }
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
-  return attempt([&] {
-    *function = reinterpret_cast<CUfunction>(&reinterpret_cast<Module*>(module)->at(name));
-  });
+CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary module, const char* name) {
+  return attempt(
+      [&] { *kernel = reinterpret_cast<CUkernel>(&reinterpret_cast<Module*>(module)->at(name)); });
 }
-CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return CUDA_SUCCESS; }
+CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
+  return answer(function, reinterpret_cast<CUfunction>(kernel));
+}
+CUresult cuKernelSetAttribute(CUfunction_attribute, int, CUkernel, CUdevice) {
+  return CUDA_SUCCESS;
+}
+CUresult cuCtxGetDevice(CUdevice* device) { return answer(device, 0); }
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int, size_t) {
   return answer(blocks, 1);
 }

@@ -56,7 +56,7 @@ TEST_F(Rotary, RandomShapesStridesAndFlagsAreBitEqualToEager) {
     text += fmt::format(" kv_heads={}", dice.between(0, 4));
     text += dice.among<std::string>({" dtype=bf16", " dtype=fp16", " dtype=fp32"});
     for (const char* flag :
-         {" fp32_tables=1", " interleaved=1", " in_place=1", " position_ids=1"}) {
+         {" fp32_tables=1", " interleaved=1", " in_place=1", " position_ids=1", " wide_tables=1"}) {
       if (dice.one_in(3)) text += flag;
     }
     const Problem problem = fixture::problem(text);

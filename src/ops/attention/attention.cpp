@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/names.h"
+#include "ops/attention/binding.h"
 #include "ops/attention/cost.h"
 #include "ops/attention/plan.h"
 #include "ops/attention/precision.h"
@@ -99,6 +100,11 @@ class AttentionOp final : public Op {
                                            const Gpu& gpu,
                                            const std::string& cubin) const override {
     return load_plan(Shape(problem), settings(problem, config, gpu), gpu, cubin);
+  }
+
+  void check_scalars(const Problem& problem, const Arguments& arguments) const override {
+    kernel::AttentionParameters parameters{};
+    bind_scalars(Shape(problem), arguments, parameters);
   }
 
   [[nodiscard]] double distance(const Problem& wanted, const Problem& tuned, const Config& winner,

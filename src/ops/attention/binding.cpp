@@ -43,7 +43,7 @@ Binding::Binding(const Shape& family, const Arguments& arguments) : shape(family
   bind_queries(arguments);
   bind_keys(arguments);
   bind_extras(arguments);
-  bind_scalars(arguments);
+  bind_scalars(shape, arguments, parameters);
   check_rows(shape);
   parameters.batch = shape.batch;
   parameters.seq_len = shape.seq_len;
@@ -65,7 +65,10 @@ void Binding::bind_queries(const Arguments& arguments) {
     parameters.cu_seqlens_q =
         integers("cu_seqlens_q", starts, {std::max<std::int64_t>(starts.shape[0], 1)});
     shape.batch = size_of(starts, 0) - 1;
-    shape.total_tokens = size_of(q, 0);
+    parameters.total_tokens = shape.total_tokens = size_of(q, 0);
+    if (shape.batch == 0 && shape.total_tokens > 0) {
+      throw Error(ErrorKind::usage, "cu_seqlens_q must have two entries or more, as q has tokens");
+    }
     shape.seq_len = longest(arguments.scalars[kMaxSeqLen], shape.total_tokens);
   } else {
     expect({q.shape[0], q.shape[1], q.shape[2], shape.head_dim});
@@ -141,7 +144,8 @@ void Binding::bind_extras(const Arguments& arguments) {
   }
 }
 
-void Binding::bind_scalars(const Arguments& arguments) {
+void bind_scalars(const Shape& shape, const Arguments& arguments,
+                  kernel::AttentionParameters& parameters) {
   using std::numbers::log2e;
   const double given = arguments.scalars[kScale];
   const double scale = given == 0 ? 1 / std::sqrt(shape.head_dim) : given;

@@ -17,7 +17,9 @@ struct Binding {
   void bind_queries(const Arguments& arguments);
   void bind_keys(const Arguments& arguments);
   void bind_extras(const Arguments& arguments);
-  void bind_scalars(const Arguments& arguments);
 };
+
+void bind_scalars(const Shape& shape, const Arguments& arguments,
+                  kernel::AttentionParameters& parameters);
 
 }  // namespace tilewright::attention

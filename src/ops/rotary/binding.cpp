@@ -56,7 +56,7 @@ kernel::RotaryParameters bind(const Shape& family, const Arguments& arguments) {
   };
   const auto table = [&](const char* name, Slot slot) {
     expect_tensor(name, tensors.at(slot), family.table_dtype,
-                  {tensors[kCos].shape[0], 1, family.rotary_dim},
+                  {tensors[kCos].shape[0], 1, family.table_columns()},
                   alignment(family, family.table_dtype));
     return rows_of(tensors.at(slot));
   };

@@ -31,6 +31,7 @@ Keys rotary_keys() {
       flag_key("interleaved"),
       flag_key("in_place"),
       flag_key("position_ids"),
+      flag_key("wide_tables"),
   });
 }
 
@@ -60,8 +61,8 @@ class RotaryOp final : public Op {
     };
     add_turned(kQ, kQOut, "q", shape.heads);
     if (shape.kv_heads > 0) add_turned(kK, kKOut, "k", shape.kv_heads);
-    all.push_back({kCos, "cos", shape.table_dtype, {shape.seq_len, 1, shape.rotary_dim}});
-    all.push_back({kSin, "sin", shape.table_dtype, {shape.seq_len, 1, shape.rotary_dim}});
+    all.push_back({kCos, "cos", shape.table_dtype, {shape.seq_len, 1, shape.table_columns()}});
+    all.push_back({kSin, "sin", shape.table_dtype, {shape.seq_len, 1, shape.table_columns()}});
     if (shape.position_ids) {
       all.push_back({kPositionIds, "position_ids", DType::int64, {shape.batch, shape.seq_len}});
     }
@@ -98,6 +99,7 @@ class RotaryOp final : public Op {
             {"interleaved", shape.interleaved},
             {"in_place", shape.in_place},
             {"position_ids", shape.position_ids},
+            {"wide_tables", shape.wide_tables},
             {"widest_vector", widest_vector(shape)}};
   }
 
@@ -117,7 +119,8 @@ Shape::Shape(const Problem& problem)
       table_dtype(problem.flag("fp32_tables") ? DType::fp32 : dtype),
       interleaved(problem.flag("interleaved")),
       in_place(problem.flag("in_place")),
-      position_ids(problem.flag("position_ids")) {}
+      position_ids(problem.flag("position_ids")),
+      wide_tables(problem.flag("wide_tables")) {}
 
 const Op& op() {
   static const RotaryOp instance;

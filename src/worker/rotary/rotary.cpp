@@ -16,14 +16,21 @@ Slot k_result(const Shape& shape) { return shape.in_place ? kK : kKOut; }
 
 // Works in the tables' dtype.
 at::Tensor rotate(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin,
-                  bool interleaved) {
-  const std::int64_t pairs = cos.size(-1);
+                  const Shape& shape) {
+  const std::int64_t pairs = shape.rotary_dim;
+  const auto member = [&](const at::Tensor& channels, int which) {
+    return shape.interleaved ? channels.slice(-1, which, 2 * pairs, 2)
+                             : channels.narrow(-1, which * pairs, pairs);
+  };
+  const auto angles = [&](const at::Tensor& table, int which) {
+    return shape.wide_tables ? member(table, which) : table;
+  };
   const at::Tensor wide = x.to(cos.scalar_type());
-  const at::Tensor a = interleaved ? wide.slice(-1, 0, 2 * pairs, 2) : wide.slice(-1, 0, pairs);
-  const at::Tensor b =
-      interleaved ? wide.slice(-1, 1, 2 * pairs, 2) : wide.slice(-1, pairs, 2 * pairs);
-  std::vector<at::Tensor> parts{a.mul(cos).sub(b.mul(sin)), a.mul(sin).add(b.mul(cos))};
-  if (interleaved) parts = {at::stack(parts, -1).flatten(-2)};
+  const at::Tensor a = member(wide, 0);
+  const at::Tensor b = member(wide, 1);
+  std::vector<at::Tensor> parts{a.mul(angles(cos, 0)).sub(b.mul(angles(sin, 0))),
+                                a.mul(angles(sin, 1)).add(b.mul(angles(cos, 1)))};
+  if (shape.interleaved) parts = {at::stack(parts, -1).flatten(-2)};
   if (2 * pairs < x.size(-1)) parts.push_back(wide.slice(-1, 2 * pairs));
   return parts.size() == 1 ? parts.front() : at::cat(parts, -1);
 }
@@ -41,9 +48,9 @@ Tensors eager(const Shape& shape, const Tensors& inputs, bool fp64) {
   const at::Tensor sin = rows_of(inputs[kSin]);
   const at::ScalarType result = fp64 ? at::kDouble : q.scalar_type();
   Tensors outputs;
-  outputs[q_result(shape)] = rotate(q, cos, sin, shape.interleaved).to(result);
+  outputs[q_result(shape)] = rotate(q, cos, sin, shape).to(result);
   if (inputs[kK].defined()) {
-    outputs[k_result(shape)] = rotate(inputs[kK], cos, sin, shape.interleaved).to(result);
+    outputs[k_result(shape)] = rotate(inputs[kK], cos, sin, shape).to(result);
   }
   return outputs;
 }
@@ -111,8 +118,8 @@ Tensors rotary_inputs(const Problem& problem, const InputOptions& options) {
   }
 
   const std::int64_t positions = std::int64_t{shape.seq_len} + (shape.position_ids ? 100 : 0);
-  inputs[kCos] = normal({positions, 1, shape.rotary_dim}, shape.table_dtype);
-  inputs[kSin] = normal({positions, 1, shape.rotary_dim}, shape.table_dtype);
+  inputs[kCos] = normal({positions, 1, shape.table_columns()}, shape.table_dtype);
+  inputs[kSin] = normal({positions, 1, shape.table_columns()}, shape.table_dtype);
   if (shape.position_ids) {
     std::vector<at::Tensor> samples(shape.batch);
     for (at::Tensor& ids : samples) ids = at::randperm(positions).narrow(0, 0, shape.seq_len);

@@ -19,20 +19,29 @@ struct Card {
   const char* name;
   int major, minor, sm_count, shared_bytes;
 };
-// A context, and each module in it, is the address of its card.
 constexpr std::array<Card, 2> kCards{
     {{"Test Hopper SXM", 9, 0, 132, 227 * 1024}, {"Test Ada", 8, 9, 58, 99 * 1024}}};
+// A context is the address of one of these: each card's primary one, then each card's green one.
+struct Context {
+  int device;
+  bool is_green;
+};
+constexpr std::array<Context, 4> kContexts{{{0, false}, {1, false}, {0, true}, {1, true}}};
 constexpr int kAddressBits = 44;
 constexpr int kBuffers = 8;
 constexpr std::uintptr_t kBufferBytes = (std::uintptr_t{1} << kAddressBits) / kBuffers;
 
-thread_local std::array<const Card*, 8> contexts{};
+thread_local std::array<const Context*, 8> contexts{};
 thread_local std::size_t depth = 0;
 thread_local fake_driver::Launch launched;
 thread_local void (*runner)(const fake_driver::Launch&, void**) = nullptr;
 
-using Function = std::pair<const void*, std::string>;  // its module and its name
-const Function& function_of(CUfunction handle) { return *reinterpret_cast<Function*>(handle); }
+// A library is the device that it was loaded on, whose cubin no other can run.
+using Function = std::pair<int, std::string>;  // its device and its name
+template <class Handle>
+const Function& function_of(Handle handle) {
+  return *reinterpret_cast<Function*>(handle);
+}
 
 // Which of kCards each ordinal is, a digit each: "0,0,1".
 std::string_view installed_cards() {
@@ -41,13 +50,16 @@ std::string_view installed_cards() {
 }
 int card_count() { return static_cast<int>(installed_cards().size() + 1) / 2; }
 
-template <class Handle>
-Handle handle_of(const Card* card) {
-  return reinterpret_cast<Handle>(const_cast<Card*>(card));
+CUcontext handle_of(const Context* context) {
+  return reinterpret_cast<CUcontext>(const_cast<Context*>(context));
 }
 
-CUresult require_current(const void* handle) {
-  return handle != nullptr && handle == contexts[depth] ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+CUresult require_context() {
+  return contexts[depth] != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult require_current(int device) {
+  return device == fake_driver::current_device() ? require_context() : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 template <class Result, class Value>
@@ -62,12 +74,11 @@ namespace fake_driver {
 
 Launch last_launch() { return launched; }
 
-int current_device() {
-  return contexts[depth] == nullptr ? kNoDevice : static_cast<int>(contexts[depth] - kCards.data());
-}
+int current_device() { return contexts[depth] == nullptr ? kNoDevice : contexts[depth]->device; }
 
-void make_current(int device) {
-  contexts[depth] = device == kNoDevice ? nullptr : &kCards.at(device);
+void make_current(int device, bool is_green) {
+  contexts[depth] =
+      device == kNoDevice ? nullptr : &kContexts.at(device + (is_green ? kCards.size() : 0));
 }
 
 void run_launches_with(void (*run)(const Launch&, void**)) { runner = run; }
@@ -87,7 +98,10 @@ void* memory_on(int device, int buffer) {
 using fake_driver::totals;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): cuda.h has another style
-CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+CUresult cuInit(unsigned) {
+  ++totals().initialisations;
+  return CUDA_SUCCESS;
+}
 CUresult cuDriverGetVersion(int* version) { return give(version, 13010); }
 CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "refused"); }
 
@@ -119,25 +133,27 @@ CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return give(bytes, size_t{1
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   ++totals().retained_contexts;
-  return give(context, handle_of<CUcontext>(&kCards.at(device)));
+  return give(context, handle_of(&kContexts.at(device)));
 }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) {
   --totals().retained_contexts;
   return CUDA_SUCCESS;
 }
-CUresult cuCtxGetCurrent(CUcontext* context) {
-  return give(context, handle_of<CUcontext>(contexts[depth]));
+CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, handle_of(contexts[depth])); }
+CUresult cuCtxGetDevice(CUdevice* device) {
+  *device = fake_driver::current_device();
+  return require_context();
 }
 CUresult cuCtxSetCurrent(CUcontext context) {
-  return give(&contexts[depth], reinterpret_cast<const Card*>(context));
+  return give(&contexts[depth], reinterpret_cast<const Context*>(context));
 }
 CUresult cuCtxPushCurrent(CUcontext context) {
-  return give(&contexts.at(++depth), reinterpret_cast<const Card*>(context));
+  return give(&contexts.at(++depth), reinterpret_cast<const Context*>(context));
 }
 CUresult cuCtxPopCurrent(CUcontext* context) {
-  return give(context, handle_of<CUcontext>(contexts.at(depth--)));
+  return give(context, handle_of(contexts.at(depth--)));
 }
-CUresult cuCtxSynchronize() { return require_current(contexts[depth]); }
+CUresult cuCtxSynchronize() { return require_context(); }
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) { return CUDA_SUCCESS; }
 
 CUresult cuMemAlloc(CUdeviceptr* memory, size_t) {
@@ -159,31 +175,36 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* asked, void
   return CUDA_SUCCESS;
 }
 
-CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option*, void**, unsigned,
+                           CUlibraryOption*, void**, unsigned) {
   if (std::memcmp(image, "\177ELF", 4) != 0) return CUDA_ERROR_INVALID_IMAGE;
   ++totals().modules;
-  *module = handle_of<CUmodule>(contexts[depth]);
-  return require_current(*module);
+  return give(library, reinterpret_cast<CUlibrary>(new int(fake_driver::current_device())));
 }
-CUresult cuModuleUnload(CUmodule module) {
-  if (require_current(module) == CUDA_SUCCESS) --totals().modules;
-  return require_current(module);
+CUresult cuLibraryUnload(CUlibrary library) {
+  --totals().modules;
+  delete reinterpret_cast<int*>(library);
+  return CUDA_SUCCESS;
 }
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* name) {
   static std::mutex mutex;
   static std::set<Function> functions;
   const std::scoped_lock lock(mutex);
-  const Function& found = *functions.emplace(module, name).first;
-  return give(function, reinterpret_cast<CUfunction>(const_cast<Function*>(&found)));
+  const Function& found = *functions.emplace(*reinterpret_cast<int*>(library), name).first;
+  return give(kernel, reinterpret_cast<CUkernel>(const_cast<Function*>(&found)));
 }
-CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute, int) {
-  return require_current(function_of(function).first);
+CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
+  *function = reinterpret_cast<CUfunction>(kernel);
+  return require_current(function_of(kernel).first);
+}
+CUresult cuKernelSetAttribute(CUfunction_attribute, int, CUkernel kernel, CUdevice device) {
+  return device == function_of(kernel).first ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int, size_t) {
   return give(blocks, 1);
 }
 CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction, const CUlaunchConfig*) {
-  return give(clusters, contexts[depth]->sm_count / 2);
+  return give(clusters, kCards.at(contexts[depth]->device).sm_count / 2);
 }
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
                           void**) {
@@ -194,7 +215,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
               {config->gridDimX, config->gridDimY, config->gridDimZ},
               {config->blockDimX, config->blockDimY, config->blockDimZ},
               config->sharedMemBytes,
-              config->numAttrs};
+              config->numAttrs,
+              contexts[depth] != nullptr && contexts[depth]->is_green};
   if (runner != nullptr) runner(launched, parameters);
   return require_current(function_of(function).first);
 }
@@ -208,6 +230,6 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap*, CUtensorMapDataType, cuuint32_t, v
                                 const cuuint64_t*, const cuuint64_t*, const cuuint32_t*,
                                 const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle,
                                 CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
-  return require_current(contexts[depth]);
+  return require_context();
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

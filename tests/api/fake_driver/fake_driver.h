@@ -4,7 +4,7 @@
 #include <atomic>
 
 // A stand-in for libcuda.so.1 with the two GPUs of support/records.h. It runs nothing, and tells
-// tests what was asked of it. Like the real one, it refuses a kernel outside its own context.
+// tests what was asked of it. Like the real one, it refuses a kernel outside its own device.
 namespace fake_driver {
 
 inline constexpr int kNoDevice = -1;
@@ -16,17 +16,18 @@ struct Launch {
   std::array<unsigned, 3> grid{}, block{};
   unsigned shared_bytes = 0;
   unsigned attributes = 0;  // how many
+  bool is_in_green_context = false;
 };
 
 // This thread's.
 Launch last_launch();
 int current_device();
-void make_current(int device);
+void make_current(int device, bool is_green = false);
 // Unless it is null, `run` stands in for the GPU at each launch.
 void run_launches_with(void (*run)(const Launch& launch, void** parameters));
 
 struct Totals {
-  std::atomic<int> launches, modules, retained_contexts;
+  std::atomic<int> initialisations, launches, modules, retained_contexts;
 };
 Totals& totals();
 

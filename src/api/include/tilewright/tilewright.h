@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 #define TW_API_MAJOR 1
-#define TW_API_MINOR 0
+#define TW_API_MINOR 1
 #define TW_API_VERSION (TW_API_MAJOR * 1000 + TW_API_MINOR)
 
 #define TW_EXPORT __attribute__((visibility("default")))
@@ -73,8 +73,8 @@ TW_EXPORT void tw_store_close(TwStore* store);
 // out stay valid and keep their kernels.
 TW_EXPORT TwStatus tw_store_reload(TwStore* store);
 
-// A problem that is planned without a winner of its own is noted in memory. This writes the notes
-// to the database, for `tilewright tune --wanted`.
+// A problem that is planned without a winner of its own is noted in a file beside the database, for
+// `tilewright tune --wanted`. This moves the notes into the database.
 TW_EXPORT TwStatus tw_store_save_wanted(TwStore* store);
 
 // Calls `visit` with each problem noted since the store was opened or reloaded.
@@ -122,9 +122,14 @@ typedef struct TwAnswer {
 // Never compiles or tunes. A thread's repeat of a query takes no lock and allocates nothing.
 TW_EXPORT TwStatus tw_query(TwStore* store, int device, const char* problem, TwAnswer* answer);
 
-// For a GPU that need not be present: a name, a word of one such as "H100", or "sm_89".
+// For a GPU that need not be present: a name, a word of one such as "H100", or "sm_89". It does not
+// initialise CUDA.
 TW_EXPORT TwStatus tw_query_gpu(TwStore* store, const char* gpu, const char* problem,
                                 TwAnswer* answer);
+
+// Refuses a problem, or its op's scalars, beyond what the op can do on any GPU, as a launch would.
+// It needs no store, and leaves CUDA alone. Scalars past the count are 0.
+TW_EXPORT TwStatus tw_check(const char* problem, const double* scalars, size_t scalar_count);
 
 // ---- Arguments
 
@@ -176,7 +181,7 @@ enum TwAttentionScalar {
 enum TwRotaryTensor {
   TW_ROTARY_Q = 0,            // [batch, seq_len, heads, head_dim]
   TW_ROTARY_K = 1,            // [batch, seq_len, kv_heads, head_dim]; absent if kv_heads is 0
-  TW_ROTARY_COS = 2,          // [positions, 1, rotary_dim]
+  TW_ROTARY_COS = 2,          // [positions, 1, rotary_dim]; wide_tables: twice as wide
   TW_ROTARY_SIN = 3,          // as cos
   TW_ROTARY_Q_OUT = 4,        // as q; in_place: absent
   TW_ROTARY_K_OUT = 5,        // as k; in_place: absent
@@ -185,8 +190,9 @@ enum TwRotaryTensor {
 
 // ---- Plans
 
-// A kernel that is loaded into its device's primary context. It is chosen for some sizes, but is
-// correct for any batch and lengths.
+// A kernel that is loaded on a device. It is chosen for some sizes, but is correct for any batch
+// and lengths. It runs in the caller's current context if that is on its device, else in the
+// primary one.
 typedef struct TwPlan TwPlan;
 
 // Compiles the kernel unless it is cached.

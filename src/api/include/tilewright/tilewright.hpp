@@ -30,6 +30,10 @@ inline void check(TwStatus status) {
   if (status != TW_OK) throw Error(status, tw_last_error());
 }
 
+inline void check_problem(const std::string& problem, std::initializer_list<double> scalars = {}) {
+  check(tw_check(problem.c_str(), scalars.begin(), scalars.size()));
+}
+
 // A struct of the C API with its `size` set, and all else zero.
 template <class Struct>
 Struct sized() {
