@@ -1,12 +1,13 @@
 """Attention and rotary kernels for PyTorch, tuned for the GPU that they run on."""
 
-from tilewright import _imports, _transformers
 from tilewright._attention import attention
 from tilewright._counts import Counts, counts, reset_counts
-from tilewright._patch import Patch, patch
+from tilewright._integrations import imports as _imports
+from tilewright._integrations import transformers as _transformers
+from tilewright._integrations.patch import Patch, patch
+from tilewright._integrations.sdpa import scaled_dot_product_attention
 from tilewright._precision import Choice, Trial, choose_precision
 from tilewright._rotary import rotary
-from tilewright._sdpa import scaled_dot_product_attention
 from tilewright._tuning import query, reload, tune
 
 __all__ = [

@@ -5,7 +5,7 @@ from typing import Literal, overload
 import torch
 from torch import Tensor
 
-from tilewright import _inputs, _ops
+from tilewright import _inputs, _native, _ops
 
 
 @overload
@@ -98,26 +98,34 @@ def attention(
             [heads, tokens].
 
     Returns:
-        A contiguous tensor of q's shape. A query that sees no key gets zeros.
+        A contiguous tensor of q's shape. A query that sees no key gets zeros, and so does a token
+        of a packed batch that lies in no sequence.
 
     Raises:
         ValueError: An argument is wrong, or no kernel serves it.
-        RuntimeError: An input needs a gradient, or the GPU or NVRTC failed.
+        RuntimeError: An input needs a derivative, or the GPU or NVRTC failed.
+        torch.OutOfMemoryError: The output or the scratch does not fit.
     """
-    if torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):
-        raise _inputs.gradient_error("attention", q=q, k=k, v=v)
+    if _inputs.is_transformed() or (
+        torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
+    ):
+        _inputs.refuse_derivatives("attention", q=q, k=k, v=v)
     if torch.is_autocast_enabled():
         q, k, v = _inputs.autocast(q, k, v)
-    # PyTorch's dispatcher charges for each argument, so the usual call has an op with few.
-    if (
-        (window is None and softcap is None and key_mask is None and kv_lens is None)
-        and (cu_seqlens_q is None and cu_seqlens_k is None and block_table is None)
-        and not (top_left or return_lse)
-    ):
-        return _ops.attention(q, k, v, causal, scale, precision)
-    outputs = _ops.general_attention(
-        *(q, k, v, causal, scale, precision, top_left, window, softcap, key_mask, kv_lens),
-        *(cu_seqlens_q, cu_seqlens_k, 0 if max_seq_len is None else max_seq_len),
-        *(0 if max_kv_len is None else max_kv_len, block_table, return_lse),
-    )
+    try:
+        # PyTorch's dispatcher charges for each argument, so the usual call has an op with few.
+        if (
+            (window is None and softcap is None and key_mask is None and kv_lens is None)
+            and (cu_seqlens_q is None and cu_seqlens_k is None and block_table is None)
+            and not (top_left or return_lse)
+        ):
+            return _ops.attention(q, k, v, causal, scale, precision)
+        outputs = _ops.general_attention(
+            *(q, k, v, causal, scale, precision, top_left, window, softcap, key_mask, kv_lens),
+            *(cu_seqlens_q, cu_seqlens_k, 0 if max_seq_len is None else max_seq_len),
+            *(0 if max_kv_len is None else max_kv_len, block_table, return_lse),
+        )
+    except RuntimeError as error:
+        _native.raise_if_out_of_memory(error)
+        raise
     return (outputs[0], outputs[1]) if return_lse else outputs[0]

@@ -13,6 +13,8 @@ _logger = logging.getLogger("tilewright")
 _lock = threading.Lock()
 _fallbacks: Counter[str] = Counter()
 _logged: set[str] = set()
+# A reason may quote a value, which may be new at each call.
+_MAX_REASONS = 256
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ def reset_counts() -> None:
 @torch.compiler.assume_constant_result  # type: ignore[misc]
 def note_fallback(reason: str) -> None:
     with _lock:
+        if len(_logged) >= _MAX_REASONS and reason not in _logged:
+            reason = "yet other causes"
         _fallbacks[reason] += 1
         is_new = reason not in _logged
         _logged.add(reason)

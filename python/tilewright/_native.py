@@ -12,6 +12,10 @@ import torch
 
 import _tilewright_programs as programs
 
+# How the ops' errors begin. PyTorch's stable ABI gives them no types of their own.
+OUT_OF_MEMORY = "CUDA out of memory."
+NO_KERNEL = "tilewright has no kernel for this GPU: "
+
 _USAGE_STATUSES = (1, 2)
 _VisitProblem = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p)
 
@@ -74,6 +78,22 @@ def query(problem: str, gpu: int | str) -> Answer:
         status = _library.tw_query(_store(), gpu, problem.encode(), ctypes.byref(answer))
     _check(status)
     return answer
+
+
+def check_problem(problem: str, *scalars: float) -> None:
+    """Raises ValueError if this is beyond the op's limits. It leaves CUDA alone."""
+    values = (ctypes.c_double * len(scalars))(*scalars)
+    _check(_library.tw_check(problem.encode(), values, ctypes.c_size_t(len(scalars))))
+
+
+def check_device(index: int) -> None:
+    """Raises unless a kernel can be compiled for this device, and loaded."""
+    _check(_library.tilewright_check_device(index))
+
+
+def raise_if_out_of_memory(error: RuntimeError) -> None:
+    if str(error).startswith(OUT_OF_MEMORY):
+        raise torch.OutOfMemoryError(*error.args) from None
 
 
 def reload() -> None:

@@ -1,5 +1,6 @@
 """The ops of src/python, and what torch.compile needs to know of their outputs."""
 
+import itertools
 from collections.abc import Callable
 
 import torch
@@ -14,25 +15,38 @@ sdpa: Callable[..., Tensor] = _namespace.sdpa.default
 rotary: Callable[..., list[Tensor]] = _namespace.rotary.default
 rotary_in_place: Callable[..., None] = _namespace.rotary_in_place.default
 
+# The values of sdpa's `output_order`.
+AS_QUERY, TOKENS_FIRST, HEADS_FIRST = range(3)
+
 
 def _fake_attention(q: Tensor, *_: object) -> Tensor:
     return q.new_empty(q.shape)
 
 
 def _fake_general_attention(q: Tensor, *arguments: object) -> list[Tensor]:
-    # PyTorch leaves out trailing arguments that have their defaults, and return_lse is the last.
-    return_lse = len(arguments) == 16 and arguments[-1]
+    # PyTorch leaves out trailing arguments that have their defaults.
+    return_lse = len(arguments) > 15 and arguments[15]
     if not return_lse:
         return [q.new_empty(q.shape)]
     *batch, tokens, heads, _ = q.shape
     return [q.new_empty(q.shape), q.new_empty((*batch, heads, tokens), dtype=torch.float32)]
 
 
-def _fake_sdpa(query: Tensor, *_: object) -> Tensor:
-    if query.stride(1) > query.stride(2):
+def _order_in_memory(tensor: Tensor) -> list[int]:
+    """The axes, the outermost first, as dense_in_its_order() of src/python/tensors.cpp has them."""
+    order = [2, 1, 0]
+    for inner, outer in itertools.combinations(range(3), 2):
+        if 0 < tensor.stride(order[outer]) < tensor.stride(order[inner]):
+            order[inner], order[outer] = order[outer], order[inner]
+    return [*reversed(order), 3]
+
+
+def empty_sdpa_output(query: Tensor, key: Tensor, value: Tensor, *arguments: object) -> Tensor:
+    wanted = arguments[4] if len(arguments) > 4 else AS_QUERY
+    if wanted == HEADS_FIRST or any(x.stride(3) != 1 for x in (query, key, value)):
         return query.new_empty(query.shape)
-    batch, heads, tokens, head_dim = query.shape
-    return query.new_empty((batch, tokens, heads, head_dim)).transpose(1, 2)
+    order = [0, 2, 1, 3] if wanted == TOKENS_FIRST else _order_in_memory(query)
+    return torch.empty_permuted(query.shape, order, dtype=query.dtype, device=query.device)
 
 
 def _fake_rotary(q: Tensor, k: Tensor | None, *_: object) -> list[Tensor]:
@@ -41,6 +55,6 @@ def _fake_rotary(q: Tensor, k: Tensor | None, *_: object) -> list[Tensor]:
 
 torch.library.register_fake("tilewright::attention", _fake_attention)
 torch.library.register_fake("tilewright::general_attention", _fake_general_attention)
-torch.library.register_fake("tilewright::sdpa", _fake_sdpa)
+torch.library.register_fake("tilewright::sdpa", empty_sdpa_output)
 torch.library.register_fake("tilewright::rotary", _fake_rotary)
 torch.library.register_fake("tilewright::rotary_in_place", lambda *_: None)

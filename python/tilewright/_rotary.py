@@ -5,7 +5,7 @@ from typing import overload
 import torch
 from torch import Tensor
 
-from tilewright import _inputs, _ops
+from tilewright import _inputs, _native, _ops
 
 
 @overload
@@ -59,18 +59,24 @@ def rotary(
 
     Raises:
         ValueError: An argument is wrong.
-        RuntimeError: An input needs a gradient, or the GPU or NVRTC failed.
+        RuntimeError: An input needs a derivative, or the GPU or NVRTC failed.
+        torch.OutOfMemoryError: The outputs do not fit.
     """
-    if torch.is_grad_enabled() and (
+    needs_gradient = torch.is_grad_enabled() and (
         (q.requires_grad or cos.requires_grad or sin.requires_grad)
         or (k is not None and k.requires_grad)
-    ):
-        raise _inputs.gradient_error("rotary", q=q, k=k, cos=cos, sin=sin)
+    )
+    if needs_gradient or _inputs.is_transformed():
+        _inputs.refuse_derivatives("rotary", q=q, k=k, cos=cos, sin=sin)
     if in_place:
         _ops.rotary_in_place(q, k, cos, sin, interleaved, position_ids)
         if not torch.compiler.is_compiling():
             # So that autograd notices if it has saved the old values.
             torch.autograd.graph.increment_version((q,) if k is None else (q, k))
         return q, k
-    outputs = _ops.rotary(q, k, cos, sin, interleaved, position_ids)
+    try:
+        outputs = _ops.rotary(q, k, cos, sin, interleaved, position_ids)
+    except RuntimeError as error:
+        _native.raise_if_out_of_memory(error)
+        raise
     return outputs[0], None if k is None else outputs[1]

@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 import torch
 
 import _tilewright_programs as programs
-from tilewright import _native, _rivals, _sdpa
-from tilewright._patch import patch
+from tilewright import _native
+from tilewright._integrations import baselines, sdpa
+from tilewright._integrations.patch import patch
 
 Key: TypeAlias = int | str | bool | torch.dtype
 
@@ -88,7 +89,7 @@ def query(op: str, /, *, gpu: int | str | None = None, **keys: Key) -> dict[str,
 def reload() -> None:
     """Makes later calls use winners that were stored since this process first ran a kernel."""
     _native.reload()
-    _rivals.forget()
+    baselines.forget()
 
 
 def workloads_of(problems: Iterable[str]) -> list[dict[str, int | str]]:
@@ -127,7 +128,7 @@ def _tune_words(words: list[str], device: int | None, options: list[str]) -> lis
 
 
 def _tune_calls(function: Callable[[], object], options: list[str]) -> list[dict[str, Any]]:
-    with _native.recording() as calls, patch(_sdpa.default_precision), torch.no_grad():
+    with _native.recording() as calls, patch(sdpa.default_precision()), torch.no_grad():
         function()
     if not calls:
         raise RuntimeError(

@@ -179,7 +179,7 @@ std::vector<Tensor> general_attention(
     std::optional<double> softcap, const OptionalTensor& key_mask, const OptionalTensor& kv_lens,
     const OptionalTensor& cu_seqlens_q, const OptionalTensor& cu_seqlens_k,
     std::int64_t max_seq_len, std::int64_t max_kv_len, const OptionalTensor& block_table,
-    bool return_lse) {
+    bool return_lse, bool may_copy) {
   if (window && *window < 1) refuse("window must be at least 1, or None, not {}", *window);
   if (softcap && !(*softcap > 0)) refuse("softcap must be positive, or None, not {}", *softcap);
   Call call(causal, scale, precision);
@@ -198,7 +198,11 @@ std::vector<Tensor> general_attention(
   call.set(TW_ATTENTION_CU_SEQLENS_K, "cu_seqlens_k", cu_seqlens_k);
   const bool is_paged = call.set(TW_ATTENTION_BLOCK_TABLE, "block_table", block_table);
   check_companions(family, cu_seqlens_k.has_value(), is_paged);
-  call.set_inputs(view_of("q", q), view_of("k", k), view_of("v", v), is_paged);
+  Copies copies;
+  const auto input = [&](std::string_view name, const Tensor& tensor) {
+    return may_copy ? copies.readable(name, tensor) : view_of(name, tensor);
+  };
+  call.set_inputs(input("q", q), input("k", k), input("v", v), is_paged);
 
   std::vector<Tensor> outputs{call.allocate_out()};
   if (return_lse) outputs.push_back(call.allocate_lse());
@@ -206,46 +210,37 @@ std::vector<Tensor> general_attention(
   return outputs;
 }
 
-// PyTorch takes any strides, so what the kernels cannot read is copied. `copies` keeps it alive.
-TwTensor readable_view(std::string_view name, const Tensor& tensor, std::vector<Tensor>& copies) {
-  TwTensor view = view_of(name, tensor);
-  expect_gpu(name, view);
-  const bool is_mask = view.dtype == TW_BOOL;
-  const int bytes = is_mask ? 1 : 16;
-  const int elements = is_mask ? 1 : 8;
-  bool is_readable = reinterpret_cast<std::uintptr_t>(view.data) % bytes == 0;
-  for (int axis = 0; axis < view.rank; ++axis) {
-    const std::int64_t stride = view.strides[axis];
-    is_readable &=
-        view.shape[axis] == 1 || (axis == view.rank - 1 ? stride == 1 : stride % elements == 0);
-  }
-  if (is_readable) return view;
-  view = dense(view);
-  copies.push_back(allocate(view));
-  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copies.back().get(), tensor.get(), 0));
-  return view;
+// The order of an output's axes in memory. Each of PyTorch's SDPA kernels has its own.
+enum class OutputOrder : std::uint8_t { as_query, tokens_first, heads_first };
+
+TwTensor sdpa_output(const TwTensor& query, OutputOrder order) {
+  if (order == OutputOrder::as_query) return dense_in_its_order(query);
+  if (order == OutputOrder::heads_first) return dense(query);
+  return transposed(dense(transposed(query, 1, 2)), 1, 2);
 }
 
 // On [batch, heads, tokens, head_dim]. Swapping axes here saves Python four transposes.
 Tensor sdpa(const Tensor& query, const Tensor& key, const Tensor& value,
             const OptionalTensor& key_mask, bool is_causal, std::optional<double> scale,
-            const std::string& precision) {
+            const std::string& precision, std::int64_t output_order) {
   Call call(is_causal, scale, precision);
   call.family().top_left = true;
   call.family().key_mask = key_mask.has_value();
-  std::vector<Tensor> copies;
-  if (key_mask) call.tensor(TW_ATTENTION_KEY_MASK) = readable_view("key_mask", *key_mask, copies);
+  Copies copies;
+  if (key_mask) call.tensor(TW_ATTENTION_KEY_MASK) = copies.readable("key_mask", *key_mask);
   const auto tokens_first = [&](std::string_view name, const Tensor& tensor) {
-    const TwTensor view = readable_view(name, tensor, copies);
+    const TwTensor view = copies.readable(name, tensor);
     expect_rank(name, view, 4, "[batch, heads, tokens, head_dim]");
     return transposed(view, 1, 2);
   };
-  const TwTensor q = tokens_first("query", query);
-  call.set_inputs(q, tokens_first("key", key), tokens_first("value", value));
+  call.set_inputs(tokens_first("query", query), tokens_first("key", key),
+                  tokens_first("value", value));
 
-  // As PyTorch's kernels do, the output keeps the query's order in memory.
-  const bool is_heads_first = query.stride(1) > query.stride(2);
-  TwTensor out = is_heads_first ? dense(transposed(q, 1, 2)) : transposed(dense(q), 1, 2);
+  // Only PyTorch's math backend takes channels that lie apart.
+  const bool is_for_math = query.stride(3) != 1 || key.stride(3) != 1 || value.stride(3) != 1;
+  TwTensor out =
+      sdpa_output(view_of("query", query),
+                  is_for_math ? OutputOrder::heads_first : static_cast<OutputOrder>(output_order));
   Tensor result = allocate(out);
   call.tensor(TW_ATTENTION_OUT) = transposed(out, 1, 2);
   call.launch();
@@ -263,10 +258,10 @@ STABLE_TORCH_LIBRARY_FRAGMENT(tilewright, library) {
       "str precision='exact', bool top_left=False, int? window=None, float? softcap=None, "
       "Tensor? key_mask=None, Tensor? kv_lens=None, Tensor? cu_seqlens_q=None, "
       "Tensor? cu_seqlens_k=None, SymInt max_seq_len=0, SymInt max_kv_len=0, "
-      "Tensor? block_table=None, bool return_lse=False) -> Tensor[]");
+      "Tensor? block_table=None, bool return_lse=False, bool may_copy=False) -> Tensor[]");
   library.def(
       "sdpa(Tensor query, Tensor key, Tensor value, Tensor? key_mask=None, bool is_causal=False, "
-      "float? scale=None, str precision='exact') -> Tensor");
+      "float? scale=None, str precision='exact', int output_order=0) -> Tensor");
 }
 
 // For every device, so that a tensor on the wrong one gets an error that names it.

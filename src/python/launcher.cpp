@@ -19,9 +19,16 @@ std::atomic<bool> recording;
 std::mutex recorded_mutex;
 std::set<std::pair<int, std::string>> recorded;
 
+// tilewright/_native.py knows these first words.
+[[noreturn]] void fail_for_want_of_a_kernel() {
+  throw std::runtime_error(
+      fmt::format("tilewright has no kernel for this GPU: {}", tw_last_error()));
+}
+
 void check(TwStatus status) {
   if (status == TW_OK) return;
   if (status == TW_ERROR_USAGE || status == TW_ERROR_UNSUPPORTED) refuse("{}", tw_last_error());
+  if (status == TW_ERROR_UNAVAILABLE || status == TW_ERROR_COMPILE) fail_for_want_of_a_kernel();
   throw std::runtime_error(tw_last_error());
 }
 
@@ -69,6 +76,10 @@ void launch(OpName op, TwFamily* family, int device, const TwArguments& argument
   const TwStatus status =
       tw_family_launch(family, &arguments, Scratch::provide, &scratch, current_stream(device));
   if (scratch.failure) std::rethrow_exception(scratch.failure);
+  if (const TwPlan* plan = nullptr;
+      status == TW_ERROR_DEVICE && tw_family_plan(family, &arguments, &plan) != TW_OK) {
+    fail_for_want_of_a_kernel();
+  }
   check(status);
   launches.at(static_cast<std::size_t>(op)).fetch_add(1, std::memory_order_relaxed);
 }
@@ -84,6 +95,21 @@ void record(int device, const std::string& problem) {
 extern "C" {
 
 TW_EXPORT TwStatus tilewright_open_store(TwStore** store) { return open_store(store); }
+
+// Plans a kernel that compiles quickly, in a store that notes nothing. That store stays open, since
+// unloading a kernel would end a CUDA graph's capture.
+TW_EXPORT TwStatus tilewright_check_device(int device) {
+  static TwStore* const store = [] {
+    const TwStoreOptions options{sizeof(TwStoreOptions), nullptr, nullptr,
+                                 TW_NO_WANTED | TW_NO_SHIPPED};
+    TwStore* opened = nullptr;
+    tw_store_open(&options, &opened);
+    return opened;
+  }();
+  const TwPlan* plan = nullptr;
+  return tw_make_plan(
+      store, device, "rotary batch=1 seq_len=1 heads=1 head_dim=16 rotary_dim=8 dtype=fp16", &plan);
+}
 
 TW_EXPORT TwStatus tilewright_save_wanted() {
   TwStore* store = opened_store;

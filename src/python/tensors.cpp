@@ -85,6 +85,26 @@ TwTensor dense(TwTensor view) {
   return view;
 }
 
+TwTensor dense_in_its_order(TwTensor view) {
+  // From the innermost axis outwards. One that is expanded has no place of its own, and stays.
+  std::array<int, TW_MAX_RANK> order{};
+  for (int place = 0; place < view.rank; ++place) order.at(place) = view.rank - 1 - place;
+  for (int inner = 1; inner < view.rank; ++inner) {
+    for (int outer = inner + 1; outer < view.rank; ++outer) {
+      const std::int64_t stride = view.strides[order.at(outer)];
+      if (stride != 0 && stride < view.strides[order.at(inner)]) {
+        std::swap(order.at(inner), order.at(outer));
+      }
+    }
+  }
+  std::int64_t stride = 1;
+  for (const int axis : std::span(order).first(view.rank)) {
+    view.strides[axis] = stride;
+    stride *= std::max<std::int64_t>(view.shape[axis], 1);
+  }
+  return view;
+}
+
 TwTensor transposed(TwTensor view, int first, int second) {
   std::swap(view.shape[first], view.shape[second]);
   std::swap(view.strides[first], view.strides[second]);
@@ -104,6 +124,24 @@ Tensor allocate(TwTensor& view) {
   Tensor tensor(handle);
   view.data = tensor.data_ptr();
   return tensor;
+}
+
+TwTensor Copies::readable(std::string_view name, const Tensor& tensor) {
+  TwTensor view = view_of(name, tensor);
+  expect_gpu(name, view);
+  const int bytes = view.dtype == TW_BOOL ? 1 : 16;
+  const int elements = view.dtype == TW_BOOL ? 1 : bytes / (view.dtype == TW_FP32 ? 4 : 2);
+  bool is_readable = reinterpret_cast<std::uintptr_t>(view.data) % bytes == 0;
+  for (int axis = 0; axis < view.rank; ++axis) {
+    const std::int64_t stride = view.strides[axis];
+    is_readable &=
+        view.shape[axis] == 1 || (axis == view.rank - 1 ? stride == 1 : stride % elements == 0);
+  }
+  if (is_readable) return view;
+  view = dense(view);
+  copies_.push_back(allocate(view));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copies_.back().get(), tensor.get(), 0));
+  return view;
 }
 
 void* current_stream(int device) {

@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace tilewright::python {
 
@@ -33,10 +34,24 @@ std::string_view dtype_name(std::int32_t dtype);
 // Gives `view` the strides of a contiguous tensor.
 TwTensor dense(TwTensor view);
 
+// Closes the gaps, but keeps the order in memory of all axes but the last, as torch.empty_like
+// does.
+TwTensor dense_in_its_order(TwTensor view);
+
 TwTensor transposed(TwTensor view, int first, int second);
 
 // A new tensor with the device, dtype, shape and strides of `view`, which then points at it.
 Tensor allocate(TwTensor& view);
+
+// PyTorch takes any strides, so a drop-in copies what the kernels cannot read.
+class Copies {
+ public:
+  // A view of the tensor, or of a copy that lives as long as this.
+  TwTensor readable(std::string_view name, const Tensor& tensor);
+
+ private:
+  std::vector<Tensor> copies_;
+};
 
 // PyTorch's current stream.
 void* current_stream(int device);

@@ -12,7 +12,7 @@ import torch
 
 import reference
 import tilewright
-from tilewright import _inputs
+from tilewright._integrations import limits
 
 _cache = tempfile.TemporaryDirectory(prefix="tilewright-tests-")
 os.environ["XDG_CACHE_HOME"] = _cache.name
@@ -71,7 +71,8 @@ def cpu_with_references(monkeypatch):
         "rotary": counted("rotary", reference.rotary),
         "rotary_in_place": counted("rotary", reference.rotary_in_place),
     }
-    monkeypatch.setattr(_inputs, "device_refusal", lambda _: None)
+    monkeypatch.setattr(limits, "device_refusal", lambda _: limits._devices.get(-1))
+    monkeypatch.setattr(limits, "_devices", {})
     with torch.library._scoped_library("tilewright", "IMPL") as library:
         for name, kernel in kernels.items():
             library.impl(name, kernel, "CPU")

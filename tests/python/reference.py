@@ -4,6 +4,8 @@ import itertools
 
 import torch
 
+from tilewright import _ops
+
 
 def _one_sequence(q, k, v, causal, scale, top_left, window, softcap, key_mask):
     """On [tokens, heads, head_dim], in float64."""
@@ -31,7 +33,7 @@ def _sequences(tensor, starts):
 def attention(
     q, k, v, causal=False, scale=None, precision="exact", top_left=False, window=None,
     softcap=None, key_mask=None, kv_lens=None, cu_seqlens_q=None, cu_seqlens_k=None,
-    max_seq_len=0, max_kv_len=0, block_table=None, return_lse=False,
+    max_seq_len=0, max_kv_len=0, block_table=None, return_lse=False, may_copy=False,
 ):  # fmt: skip
     """As torch.ops.tilewright.general_attention."""
     if block_table is not None:
@@ -51,30 +53,36 @@ def attention(
     if cu_seqlens_q is None:
         out, lse = torch.stack(outs), torch.stack(lses)
     else:
-        out, lse = torch.cat(outs), torch.cat(lses, 1)
+        out, lse = torch.zeros_like(q), q.new_full(q.shape[1::-1], -torch.inf, dtype=torch.float32)
+        tokens = slice(int(cu_seqlens_q[0]), int(cu_seqlens_q[-1]))
+        out[tokens], lse[:, tokens] = torch.cat(outs), torch.cat(lses, 1)
     return [out.contiguous(), lse.contiguous()][: 1 + return_lse]
 
 
-def sdpa(query, key, value, key_mask=None, is_causal=False, scale=None, precision="exact"):
+def sdpa(
+    query, key, value, key_mask=None, is_causal=False, scale=None, precision="exact", output_order=0
+):
     """As torch.ops.tilewright.sdpa."""
     q, k, v = (x.transpose(1, 2) for x in (query, key, value))
     (out,) = attention(q, k, v, is_causal, scale, top_left=True, key_mask=key_mask)
-    out = out.transpose(1, 2)
-    return out.contiguous() if query.stride(1) > query.stride(2) else out
+    options = key_mask, is_causal, scale, precision, output_order
+    return _ops.empty_sdpa_output(query, key, value, *options).copy_(out.transpose(1, 2))
 
 
-def rotary(q, k, cos, sin, interleaved=False, position_ids=None):
+def rotary(q, k, cos, sin, interleaved=False, position_ids=None, wide_tables=False, may_copy=False):
     """As torch.ops.tilewright.rotary."""
-    pairs = cos.size(-1)
+    pairs = cos.size(-1) // (1 + wide_tables)
     rows = torch.arange(q.size(1), device=q.device) if position_ids is None else position_ids
-    cos, sin = (table.reshape(-1, 1, pairs)[rows] for table in (cos, sin))
+    cos, sin = (table.reshape(-1, 1, table.size(-1))[rows] for table in (cos, sin))
     first = slice(0, 2 * pairs, 2) if interleaved else slice(0, pairs)
     second = slice(1, 2 * pairs, 2) if interleaved else slice(pairs, 2 * pairs)
+    of_a, of_b = (first, second) if wide_tables else (slice(None),) * 2
 
     def turn(x):
         a, b = x[..., first], x[..., second]
         out = x.clone(memory_format=torch.contiguous_format)
-        out[..., first], out[..., second] = a * cos - b * sin, a * sin + b * cos
+        out[..., first] = a * cos[..., of_a] - b * sin[..., of_a]
+        out[..., second] = a * sin[..., of_b] + b * cos[..., of_b]
         return out
 
     return [turn(x) for x in (q, k) if x is not None]

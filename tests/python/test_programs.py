@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import _tilewright_programs as programs
-from tilewright import _imports
+from tilewright._integrations import imports
 
 
 def test_the_command_does_not_import_pytorch():
@@ -62,8 +62,8 @@ def test_a_library_is_extended_whenever_it_is_imported(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     seen = []
-    _imports.when_imported("late_library", lambda module: seen.append(module.loaded))
+    imports.when_imported("late_library", lambda module: seen.append(module.loaded))
     assert seen == []
     importlib.import_module("late_library")
-    _imports.when_imported("late_library", lambda module: seen.append(module.loaded))
+    imports.when_imported("late_library", lambda module: seen.append(module.loaded))
     assert seen == [True, True]

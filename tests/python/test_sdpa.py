@@ -7,7 +7,8 @@ from torch.nn.attention.bias import causal_lower_right
 
 import tilewright
 from reference import assert_attention_close
-from tilewright import _counts, _native, _rivals
+from tilewright import _counts, _native
+from tilewright._integrations import baselines
 
 TORCH_SDPA = functional.scaled_dot_product_attention
 
@@ -117,11 +118,11 @@ def test_a_pytorch_kernel_that_won_the_tuning_is_used(gpu, monkeypatch):
     answer = types.SimpleNamespace(origin=0, stale=0, faster_baseline=b"flash")
     monkeypatch.setattr(_native, "query", lambda *_: answer)
     arguments = inputs(gpu)
-    _rivals.forget()
+    baselines.forget()
     try:
         out = tilewright.scaled_dot_product_attention(**arguments)
     finally:
-        _rivals.forget()
+        baselines.forget()
     assert_attention_close(out, exact(arguments))
     assert tilewright.counts().fallbacks == {"a PyTorch kernel that was faster in tuning": 1}
 
@@ -130,7 +131,7 @@ def test_patches_nest_and_end_in_any_order():
     with pytest.raises(KeyError), tilewright.patch():
         permanent = tilewright.patch()
         raise KeyError
-    assert functional.scaled_dot_product_attention is tilewright.scaled_dot_product_attention
+    assert functional.scaled_dot_product_attention is not TORCH_SDPA
     permanent.undo()
     permanent.undo()
     assert functional.scaled_dot_product_attention is TORCH_SDPA

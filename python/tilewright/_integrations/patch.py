@@ -1,0 +1,172 @@
+"""tilewright.patch."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tilewright._counts import note_fallback
+from tilewright._integrations import flux, gate, imports, limits, sdpa
+
+_Function = Callable[..., Tensor]
+
+
+class _Swap:
+    """A module's function, and what stands in for it while any patch is active.
+
+    Another library's wrapper is neither covered nor removed: under context parallelism, each rank
+    would attend to its own shard alone. Such a wrapper may keep our replacement after the patch has
+    ended, so a replacement acts only while one is active.
+    """
+
+    def __init__(self, module: ModuleType, name: str, original: _Function, ours: _Function):
+        self.module, self.name, self.original, self.ours = module, name, original, ours
+
+    def is_foreign(self) -> bool:
+        return getattr(self.module, self.name) not in (self.original, self.ours)
+
+    def set(self, is_on: bool) -> None:
+        if not self.is_foreign():
+            setattr(self.module, self.name, self.ours if is_on else self.original)
+
+
+# It must have PyTorch's name, under which context parallelism puts its wrapper.
+def scaled_dot_product_attention(*args: Any, **kwargs: Any) -> Tensor:
+    if sdpa.patched_precision is not None:
+        out = sdpa.attempt(sdpa.patched_precision, *args, **kwargs)
+        if not isinstance(out, str):
+            return out
+        note_fallback(out)
+    if torch.compiler.is_dynamo_compiling() or not _is_observed(*args, *kwargs.values()):
+        return sdpa.torch_sdpa(*args, **kwargs)
+    with _original_in_its_place():
+        return sdpa.torch_sdpa(*args, **kwargs)
+
+
+scaled_dot_product_attention.__doc__ = sdpa.torch_sdpa.__doc__
+torch.jit._builtins._register_builtin(  # type: ignore[no-untyped-call]
+    scaled_dot_product_attention, "aten::scaled_dot_product_attention"
+)
+
+_lock = threading.Lock()
+_active: list["Patch"] = []
+_observed_calls = 0
+_sdpa = _Swap(
+    functional, "scaled_dot_product_attention", sdpa.torch_sdpa, scaled_dot_product_attention
+)
+_others: list[_Swap] = []
+
+
+def is_sdpa_wrapped() -> bool:
+    """Whether another library has put its own function in PyTorch's place."""
+    present = functional.scaled_dot_product_attention
+    return not (
+        present is sdpa.torch_sdpa
+        or present is scaled_dot_product_attention
+        or present is sdpa.scaled_dot_product_attention
+    )
+
+
+def _apply() -> None:
+    sdpa.patched_precision = _active[-1].precision if _active else None
+    _sdpa.set(bool(_active) and _observed_calls == 0)
+    for swap in _others:
+        swap.set(bool(_active))
+
+
+def _is_observed(*arguments: object) -> bool:
+    overrides = (x for x in arguments if type(x) not in gate.PLAIN_TYPES)
+    return gate.has_function_mode() or any(hasattr(x, "__torch_function__") for x in overrides)
+
+
+@contextlib.contextmanager
+def _original_in_its_place() -> Iterator[None]:
+    """A `__torch_function__` knows SDPA by comparing it with what torch.nn.functional has."""
+
+    def count(change: int) -> None:
+        global _observed_calls
+        with _lock:
+            _observed_calls += change
+            _apply()
+
+    count(1)
+    try:
+        yield
+    finally:
+        count(-1)
+
+
+def _keep_causal_bias_working(module: ModuleType) -> None:
+    """It makes that comparison too, and may be reached from compiled code or an older reference."""
+    original = module.CausalBias.__torch_function__.__func__
+
+    def __torch_function__(cls: type, func: _Function, *args: Any, **kwargs: Any) -> Any:  # noqa: N807
+        if func is sdpa.torch_sdpa:
+            func = functional.scaled_dot_product_attention
+        return original(cls, func, *args, **kwargs)
+
+    module.CausalBias.__torch_function__ = classmethod(__torch_function__)
+
+
+def _add_flux(module: ModuleType) -> None:
+    original: Any = getattr(module, flux.FUNCTION, None)
+    if not flux.is_original(original):
+        return
+
+    def apply_rotary_emb(*args: Any, **kwargs: Any) -> Tensor:
+        if sdpa.patched_precision is not None:
+            out = flux.attempt(*args, **kwargs)
+            if not isinstance(out, str):
+                return out
+            note_fallback(out)
+        return original(*args, **kwargs)
+
+    with _lock:
+        _others.append(_Swap(module, flux.FUNCTION, original, apply_rotary_emb))
+        _apply()
+
+
+class Patch:
+    """An active patch. It ends with `undo`, or with the `with` block that holds it."""
+
+    def __init__(self, precision: str) -> None:
+        limits.check_precision(precision)
+        self.precision = precision
+        with _lock:
+            _active.append(self)
+            _apply()
+        for swap in (_sdpa, *_others):
+            if swap.is_foreign():
+                note_fallback(f"another library's replacement of {swap.name}")
+
+    def undo(self) -> None:
+        """Ends this patch. PyTorch's function returns once every patch has ended."""
+        with _lock:
+            if self in _active:
+                _active.remove(self)
+            _apply()
+
+    def __enter__(self) -> "Patch":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.undo()
+
+
+def patch(precision: str = "exact") -> Patch:
+    """Swaps in tilewright for PyTorch's scaled_dot_product_attention and Flux's rotary.
+
+    It takes effect at once, on every thread. `with tilewright.patch():` ends it with the block.
+    Of several active patches, the newest sets the precision. A function that another library has
+    already replaced is left as it is.
+    """
+    return Patch(precision)
+
+
+imports.when_imported("torch.nn.attention.bias", _keep_causal_bias_working)
+imports.when_imported(flux.MODULE, _add_flux)

@@ -1,0 +1,129 @@
+"""The drop-in for torch.nn.functional.scaled_dot_product_attention."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tilewright import _inputs, _ops
+from tilewright._counts import note_fallback
+from tilewright._integrations import baselines, gate, limits
+
+# Not the name in torch.nn.functional, which `patch` points at us.
+torch_sdpa = torch._C._nn.scaled_dot_product_attention
+
+# What the newest active patch has asked for, or None if there is none.
+patched_precision: str | None = None
+
+_NUMBERS = (float, int)
+
+
+def default_precision() -> str:
+    return patched_precision or "exact"
+
+
+def as_key_mask(mask: Tensor, query: Tensor, key: Tensor) -> Tensor | None:
+    """`mask` as [batch, keys], if it is boolean and the same for every head and query."""
+    if type(mask) not in gate.PLAIN_TYPES or mask.dtype != torch.bool or not 2 <= mask.dim() <= 4:
+        return None
+    mask = mask[(None,) * (4 - mask.dim())]
+    batch, keys = query.size(0), key.size(2)
+    for axis in (1, 2):
+        is_expanded = mask.stride(axis) == 0 and mask.size(axis) == query.size(axis)
+        if mask.size(axis) != 1 and not is_expanded:
+            return None
+    if mask.size(3) != keys or (mask.size(0) != 1 and mask.size(0) != batch):
+        return None
+    return mask[:, 0, 0].expand(batch, keys)
+
+
+def attempt(
+    precision: str,
+    /,
+    query: Any = None,
+    key: Any = None,
+    value: Any = None,
+    attn_mask: Any = None,
+    dropout_p: Any = 0.0,
+    is_causal: Any = False,
+    *surplus: object,
+    scale: Any = None,
+    enable_gqa: Any = False,
+    **unknown: object,
+) -> Tensor | str:
+    """The output for PyTorch's arguments, or else why they are left to PyTorch."""
+    if unknown:
+        return f"the keyword {min(unknown)}"
+    if surplus or not (
+        (isinstance(is_causal, bool) and isinstance(enable_gqa, bool))
+        and (isinstance(dropout_p, _NUMBERS) and (scale is None or isinstance(scale, _NUMBERS)))
+    ):
+        return "arguments of unusual types"
+    if dropout_p:
+        return "dropout"
+    if refusal := gate.refusal(query, key, value):
+        return refusal
+    if torch.is_autocast_enabled():
+        query, key, value = _inputs.autocast(query, key, value)
+    if refusal := limits.attention_refusal(query, key, value, scale):
+        return refusal
+    if not enable_gqa and query.size(1) != key.size(1):
+        return "shapes that broadcast or differ"
+
+    key_mask = None
+    if attn_mask is not None:
+        if is_causal:
+            return "a mask together with is_causal"
+        key_mask = as_key_mask(attn_mask, query, key)
+        if key_mask is None:
+            return "a mask that is not boolean key padding"
+    elif backend := baselines.faster_backend(query, key, is_causal, precision):
+        note_fallback("a PyTorch kernel that was faster in tuning")
+        with torch.nn.attention.sdpa_kernel([backend, *baselines.BACKENDS], set_priority=True):
+            return torch_sdpa(
+                query, key, value, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
+            )
+
+    order = baselines.output_order(query, key, key_mask is not None, is_causal)
+    try:
+        return _ops.sdpa(query, key, value, key_mask, is_causal, scale, precision, order)
+    except (RuntimeError, ValueError) as error:
+        return limits.refusal_after(error, query)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[misc]
+def _check_precision(precision: str) -> None:
+    limits.check_precision(precision)
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    *,
+    precision: str | None = None,
+) -> Tensor:
+    """PyTorch's function of this name, on tilewright's kernels.
+
+    Whatever they cannot do goes to PyTorch's own, which is logged once and counted. `precision`
+    is by default that of the active `patch`, or else "exact".
+    """
+    if precision is None:
+        precision = patched_precision or "exact"
+    else:
+        _check_precision(precision)
+    out = attempt(
+        precision, query, key, value, attn_mask, dropout_p, is_causal,
+        scale=scale, enable_gqa=enable_gqa,
+    )  # fmt: skip
+    if not isinstance(out, str):
+        return out
+    note_fallback(out)
+    return torch_sdpa(
+        query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+    )

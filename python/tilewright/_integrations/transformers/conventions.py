@@ -1,0 +1,138 @@
+"""Which masks a model's code is right with, when its attention has a name that it does not know.
+
+transformers has two conventions. Under SDPA's, a mask is boolean, and None leaves causality to the
+attention function. Under eager's, a mask is added to the scores, and None hides nothing. A model
+follows one under our name only if it supports it, and never asks whether it has that one's name.
+"""
+
+import functools
+import inspect
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+
+SDPA, EAGER = "sdpa", "eager"
+
+# transformers' own dispatch, which knows every name.
+_FRAMEWORK = ("transformers.modeling_utils", "transformers.generation", "torch.", "builtins")
+
+_models_of_config: defaultdict[type, set[type]] = defaultdict(set)
+
+
+def _is_model_code(thing: Any) -> bool:
+    return not (getattr(thing, "__module__", None) or "").startswith(_FRAMEWORK)
+
+
+def _functions(thing: object) -> Iterator[FunctionType]:
+    """A function without its decorators, or those of a layer's class."""
+    if isinstance(thing, (classmethod, staticmethod)):
+        thing = thing.__func__
+    if type(thing) is FunctionType and _is_model_code(thing):
+        yield thing
+        yield from _functions(getattr(thing, "__wrapped__", None))
+    elif type(thing) is property:
+        yield from _functions(thing.fget)
+    elif issubclass(type(thing), type) and torch.nn.Module in thing.__mro__:  # type: ignore[attr-defined]
+        for base in filter(_is_model_code, thing.__mro__):  # type: ignore[attr-defined]
+            for member in vars(base).values():
+                if not isinstance(member, type):
+                    yield from _functions(member)
+
+
+def _words(constants: Any) -> Iterator[str]:
+    """Every name and string in some code."""
+    for constant in constants:
+        if isinstance(constant, str):
+            yield constant
+        elif isinstance(constant, CodeType):
+            yield from _words((*constant.co_names, *constant.co_consts))
+        elif isinstance(constant, (tuple, frozenset)):
+            yield from _words(constant)
+
+
+@functools.cache
+def _names_singled_out(module_name: str) -> set[str]:
+    """The implementations that code in this module treats unlike an unknown one."""
+    if module_name not in sys.modules:
+        return {SDPA, EAGER}
+    names: set[str] = set()
+    for thing in list(vars(sys.modules[module_name]).values()):
+        if type(thing) is dict and isinstance(thing.get(EAGER), type):  # a layer for each name
+            return {SDPA, EAGER}
+        for function in _functions(thing):
+            words = set(_words([function.__code__]))
+            if words & {"_attn_implementation", "attn_implementation"}:
+                names |= words & {SDPA, EAGER}
+    return names
+
+
+@functools.cache
+def of_model(model_class: Any) -> str | None:
+    """None if the model is right with neither."""
+    modules = {base.__module__ for base in model_class.__mro__ if _is_model_code(base)}
+    singled_out = set().union(*map(_names_singled_out, modules))
+    if model_class._supports_sdpa and SDPA not in singled_out:
+        return SDPA
+    # A model that runs on some fused kernel passes all that its attention does as arguments.
+    is_fusable = model_class._supports_sdpa or (
+        model_class._supports_attention_backend
+        and (model_class._supports_flash_attn or model_class._supports_flex_attn)
+    )
+    return EAGER if is_fusable and EAGER not in singled_out else None
+
+
+def note_model(model: Any) -> None:
+    """Masks and layers know their config, but not their model."""
+    config_class = type(model.config)
+    parts = [type(getattr(model.config, name, None)) for name in model.config.sub_configs]
+    for each in (config_class, *parts):
+        if each.__module__ == config_class.__module__:
+            _models_of_config[each].add(type(model))
+    _of_config.cache_clear()
+
+
+@functools.cache
+def _of_config(config_class: type) -> str | None:
+    found = {of_model(model_class) for model_class in _models_of_config.get(config_class, ())}
+    if not found or None in found:
+        return None
+    return EAGER if EAGER in found else SDPA
+
+
+@torch.compiler.assume_constant_result  # type: ignore[misc]
+def of_config(config_class: type) -> str | None:
+    """None also if no model with such a config has been made in this process."""
+    return _of_config(config_class)
+
+
+@functools.cache
+def _eager_function(layer_class: type) -> Callable[..., Any] | None:
+    for function in _functions(layer_class):
+        for name in _words([function.__code__]):
+            if name.endswith("eager_attention_forward") and name in function.__globals__:
+                return function.__globals__[name]
+    return None
+
+
+@torch.compiler.assume_constant_result  # type: ignore[misc]
+def eager_function(layer_class: type) -> Callable[..., Any] | None:
+    """What this layer calls under the name "eager"."""
+    return _eager_function(layer_class)
+
+
+@functools.cache
+def _eager_keywords(layer_class: type) -> set[str]:
+    function = _eager_function(layer_class)
+    if function is None:
+        return set()
+    code = inspect.unwrap(function).__code__
+    return {*code.co_varnames, *_words(code.co_consts)}
+
+
+@torch.compiler.assume_constant_result  # type: ignore[misc]
+def eager_reads(layer_class: type, keyword: str) -> bool:
+    return keyword in _eager_keywords(layer_class)
