@@ -71,7 +71,7 @@ void tune(Runtime& runtime, int device, const char* workloads, const TwTuneOptio
   }
   const Words what = workloads != nullptr ? workload_words(workloads) : Words{"--wanted"};
   cuda::device_at(device);
-  runtime.commons().wanted.save(runtime.database());  // the tuner strikes off what it tunes
+  runtime.commons().wanted.save();  // the tuner strikes off what it tunes
 
   Words words{find_program(options.program), "tune", "--db", runtime.database(), "--device",
               std::to_string(device)};

@@ -79,6 +79,15 @@ def cpu_with_references(monkeypatch):
         yield machine
 
 
+@pytest.fixture
+def cpu_with_fp32_references(cpu_with_references, monkeypatch):
+    """The references also take fp32, in which a whole model can be compared closely."""
+    monkeypatch.setattr(limits, "dtype_name", lambda _: "bf16")
+    limits._ask_of_attention.cache_clear()
+    yield cpu_with_references
+    limits._ask_of_attention.cache_clear()
+
+
 @pytest.fixture(params=["cpu_with_references", "gpu"])
 def machine(request):
     return request.getfixturevalue(request.param)

@@ -43,6 +43,9 @@ CASES = {
     "key_mask": lambda m: (dense(m), {"key_mask": m.randn(2, 200) > 0}),
     "kv_lens": lambda m: (dense(m), {"kv_lens": m.ints([200, 160]), "causal": True}),
     "packed": packed,
+    "packed_with_padding": lambda m: with_options(
+        packed(m), cu_seqlens_q=m.ints([0, 30, 30, 100]), return_lse=True
+    ),
     "packed_lse": lambda m: with_options(packed(m), return_lse=True),
     "paged": lambda m: paged(m, m.randn(2, 1, 4, 64)),
     "packed_paged": lambda m: with_options(

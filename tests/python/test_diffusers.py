@@ -104,3 +104,14 @@ def test_fluxs_rotary_keeps_its_bits(machine):
         out = transformer_flux.apply_rotary_emb(x, tables, sequence_dim=1)
     assert torch.equal(out, transformer_flux.apply_rotary_emb(x, tables, sequence_dim=1))
     assert machine.launches("rotary") == 1
+
+
+def test_a_pair_of_channels_may_have_two_angles(machine):
+    from diffusers.models.transformers import transformer_flux
+
+    tables = machine.randn(2, 30, 64, dtype=torch.float32).unbind()
+    x = machine.randn(2, 3, 30, 64).transpose(1, 2)
+    with tilewright.patch():
+        out = transformer_flux.apply_rotary_emb(x, tables, sequence_dim=1)
+    assert torch.equal(out, transformer_flux.apply_rotary_emb(x, tables, sequence_dim=1))
+    assert machine.launches("rotary") == 1

@@ -1,3 +1,4 @@
+import itertools
 import types
 
 import pytest
@@ -51,6 +52,7 @@ REFUSED = {
     "dropout": lambda m: {**inputs(m), "dropout_p": 0.5},
     "dtype": lambda m: inputs(m, dtype=torch.float32),
     "head_dim": lambda m: inputs(m, head_dim=20),
+    "4097": lambda m: dict(zip(("query", "key", "value"), m.randn(3, 1, 4097, 2, 8), strict=True)),
     "rank": lambda m: {name: x[0] for name, x in inputs(m).items()},
     "broadcast": lambda m: inputs(m, kv_heads=1),
     "differ": lambda m: {**inputs(m), "value": m.randn(2, 4, 90, 32)},
@@ -72,6 +74,29 @@ def test_the_output_is_laid_out_as_the_query(machine, case):
     arguments = SERVED[case](machine)
     out = tilewright.scaled_dot_product_attention(**arguments)
     assert out.stride() == arguments["query"].stride()
+    results = torch.library.opcheck(torch.ops.tilewright.sdpa.default, tuple(arguments.values()))
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("case", SERVED)
+def test_the_output_has_pytorchs_strides(gpu, case):
+    arguments = SERVED[case](gpu)
+    query = arguments["query"]
+    queries = [query[:1].expand_as(query), query[:, :1].expand_as(query)]
+    for order in itertools.permutations(range(3)):
+        stored = torch.empty_permuted(query.shape, (*order, 3), dtype=query.dtype, device="cuda")
+        queries.append(stored.copy_(query))
+    for query in queries:
+        given = {**arguments, "query": query}
+        ours, theirs = tilewright.scaled_dot_product_attention(**given), TORCH_SDPA(**given)
+        assert ours.squeeze().stride() == theirs.squeeze().stride(), query.stride()
+        assert_attention_close(ours, exact(given))
+    assert gpu.launches() == len(queries)
+
+
+def test_a_query_stored_sequence_first_gives_an_output_that_is(machine):
+    arguments = {**inputs(machine), "query": machine.randn(70, 2, 4, 64).permute(1, 2, 0, 3)}
+    assert tilewright.scaled_dot_product_attention(**arguments).permute(2, 0, 1, 3).is_contiguous()
     results = torch.library.opcheck(torch.ops.tilewright.sdpa.default, tuple(arguments.values()))
     assert set(results.values()) == {"SUCCESS"}
 

@@ -7,9 +7,9 @@ import torch
 
 import tilewright
 from reference import relative_error
-from tilewright import _transformers
 
 transformers = pytest.importorskip("transformers")
+import small_transformers  # noqa: E402
 
 LAYERS, PROMPT, STEPS = 2, 24, 3
 MODELS = {
@@ -127,17 +127,136 @@ def test_a_padded_batch_compiles_to_one_graph(machine):
     assert (machine.launches(), tilewright.counts().fallbacks) == (LAYERS, {})
 
 
-def test_a_mask_that_a_model_edits_is_obeyed(machine):
-    padding = torch.tensor([[False, True, True, True]], device=machine.device)
-    mask = _transformers.make_mask(
-        batch_size=1,
-        q_length=4,
-        kv_length=4,
-        mask_function=transformers.masking_utils.causal_mask_function,
-        attention_mask=padding,
-        device=machine.device,
+EDITS = {
+    "assignment": lambda mask: mask.__setitem__((..., slice(16), slice(16)), True),
+    "through_a_view": lambda mask: mask[:, 0, :16, :16].fill_(True),
+    "through_data": lambda mask: mask.data[..., :16, :16].fill_(True),
+    "as_an_output": lambda mask: torch.ones(mask.shape, dtype=torch.bool, out=mask),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad])
+def test_a_mask_that_a_hook_edits_is_obeyed(machine, edit, mode):
+    tokens, mask = batch(machine)
+    trio = Trio(machine, "llama")
+    trio.eager.set_attn_implementation("sdpa")
+    trio.exact.set_attn_implementation("sdpa")
+
+    def hook(layer, args, kwargs):
+        EDITS[edit](kwargs["attention_mask"])
+
+    def run(model):
+        with model.model.layers[1].register_forward_pre_hook(hook, with_kwargs=True), mode():
+            return model(tokens, attention_mask=mask).logits[mask.bool()]
+
+    trio.assert_as_exact_as_eager(run)
+    assert machine.launches() == 1
+
+
+def test_a_mask_that_compiled_code_edits_is_obeyed(machine):
+    tokens, mask = batch(machine)
+    trio = Trio(machine, "llama")
+    for model in (trio.eager, trio.exact):
+        model.set_attn_implementation("sdpa")
+    for model in (trio.ours, trio.eager, trio.exact):
+        model.model.layers[1].register_forward_pre_hook(
+            lambda _, args, kwargs: EDITS["assignment"](kwargs["attention_mask"]), with_kwargs=True
+        )
+    trio.ours = torch.compile(trio.ours, fullgraph=True, backend=machine.backend)
+    trio.assert_as_exact_as_eager(
+        lambda model: model(tokens, attention_mask=mask, use_cache=False).logits[mask.bool()]
     )
-    mask[:] = torch.eye(4, dtype=torch.bool, device=machine.device)
-    q, k, v = machine.randn(3, 1, 2, 4, 64)
-    out, _ = _transformers.attention_forward(torch.nn.Module(), q, k, v, mask)
-    torch.testing.assert_close(out, v.transpose(1, 2))
+
+
+def test_a_keyword_that_is_not_known_goes_to_transformers(machine):
+    tokens, _ = batch(machine)
+    Trio(machine, "llama").assert_as_exact_as_eager(lambda model: model(tokens, indices=1).logits)
+    assert (machine.launches(), tilewright.counts().fallbacks) == (0, {"the keyword indices": 2})
+
+
+def test_a_keyword_that_eager_attention_reads_reaches_it(machine, monkeypatch):
+    from transformers.models.gemma2 import modeling_gemma2
+
+    original = modeling_gemma2.eager_attention_forward
+
+    def eager_attention_forward(*args, gain=1, **kwargs):
+        out, weights = original(*args, **kwargs)
+        return out * gain, weights
+
+    class Layer(modeling_gemma2.Gemma2Attention):
+        """Its eager function is found anew."""
+
+    monkeypatch.setattr(modeling_gemma2, "eager_attention_forward", eager_attention_forward)
+    tokens, _ = batch(machine)
+    trio = Trio(machine, "gemma2")
+    for layer in trio.ours.model.layers:
+        layer.self_attn.__class__, layer.self_attn.attn_logit_softcapping = Layer, None
+    for layer in (*trio.eager.model.layers, *trio.exact.model.layers):
+        layer.self_attn.attn_logit_softcapping = None
+    trio.assert_as_exact_as_eager(lambda model: model(tokens, gain=-1).logits)
+
+
+def test_attention_weights_come_when_asked_for(machine):
+    tokens, _ = batch(machine)
+    Trio(machine, "llama").assert_as_exact_as_eager(
+        lambda model: model(tokens, output_attentions=True).attentions[-1]
+    )
+
+
+def test_a_softcap_beyond_the_kernels_goes_to_eager_attention(machine, monkeypatch):
+    monkeypatch.setitem(MODELS["gemma2"], "attn_logit_softcapping", 2000.0)
+    tokens, _ = batch(machine)
+    Trio(machine, "gemma2").assert_as_exact_as_eager(lambda model: model(tokens).logits)
+    (reason,) = tilewright.counts().fallbacks
+    assert "softcap must be at most 1000" in reason
+
+
+def test_a_view_that_is_not_aligned_is_served(machine):
+    def shift(layer, args, out):
+        return torch.cat([out.new_zeros(1), out.flatten()])[1:].view_as(out)
+
+    tokens, _ = batch(machine)
+    trio = Trio(machine, "llama")
+    trio.ours.model.layers[0].self_attn.v_proj.register_forward_hook(shift)
+    trio.assert_as_exact_as_eager(lambda model: model(tokens, use_cache=False).logits)
+    assert (machine.launches(), tilewright.counts().fallbacks) == (LAYERS, {})
+
+
+@pytest.mark.parametrize(("name", "default"), [("bloom", "eager"), ("falcon", "sdpa")])
+def test_a_model_with_attention_of_its_own_keeps_it(name, default):
+    model = small_transformers.make(
+        "AutoModelForCausalLM", small_transformers.small_config(name), "tilewright"
+    )
+    assert model.config._attn_implementation == default
+    (reason,) = tilewright.counts().fallbacks
+    assert type(model).__name__ in reason
+
+
+@pytest.mark.parametrize(("name", "launches"), [("llama", 2), ("bloom", 0)])
+@torch.no_grad()
+def test_the_name_may_be_set_after_loading(cpu_with_fp32_references, name, launches):
+    config = small_transformers.small_config(name)
+    model = small_transformers.make("AutoModelForCausalLM", config, "eager")
+    expected = small_transformers.RUNS["plain"](model)
+    model.config._attn_implementation = "tilewright"
+    assert relative_error(small_transformers.RUNS["plain"](model), expected) < 1e-5
+    assert cpu_with_fp32_references.launches() == launches
+
+
+@torch.no_grad()
+def test_a_model_that_slices_its_queries_stays_causal(cpu_with_fp32_references):
+    config = small_transformers.small_config(
+        "gemma4_text",
+        num_hidden_layers=4,
+        num_kv_shared_layers=2,
+        sliding_window=64,
+        layer_types=["sliding_attention", "full_attention"] * 2,
+    )
+    tokens = torch.randint(5, 100, (1, 20))
+    ours, eager = (
+        small_transformers.make("AutoModelForCausalLM", config, name)(tokens, logits_to_keep=3).logits
+        for name in ("tilewright", "eager")
+    )
+    assert relative_error(ours, eager) < 1e-4
+    assert cpu_with_fp32_references.launches() > 0
