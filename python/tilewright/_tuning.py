@@ -120,6 +120,7 @@ def _tune_words(words: list[str], device: int | None, options: list[str]) -> lis
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         torch.cuda.synchronize(device)
         torch.cuda.empty_cache()
+        options = [*options, "--waiting-caller"]
     try:
         output = _run("tune", *words, f"--device={device}", *options, show_progress=True)
     finally:

@@ -12,6 +12,7 @@
 
 #include "core/paths.h"
 #include "cuda/driver.h"
+#include "cuda/library.h"
 #include "formats/suite.h"
 #include "runtime/problem_text.h"
 
@@ -39,6 +40,17 @@ Words workload_words(const std::string& workloads) {
   if (!suite.errors.empty()) throw Error(ErrorKind::usage, "{}", suite.errors.front());
   words.insert(words.begin(), "--");
   return words;
+}
+
+// Whether NVML lists this process among the device's.
+bool has_context(CUdevice device) {
+  decltype(&cuDevicePrimaryCtxGetState) read_state = nullptr;
+  cuda::Library("libcuda.so.1", "cannot read a context's state")
+      .bind(read_state, "cuDevicePrimaryCtxGetState");
+  unsigned flags = 0;
+  int is_active = 0;
+  cuda::check(read_state(device, &flags, &is_active), "reading a context's state");
+  return is_active != 0;
 }
 
 // Returns the status that waitpid() gives.
@@ -70,13 +82,14 @@ void tune(Runtime& runtime, int device, const char* workloads, const TwTuneOptio
     throw Error(ErrorKind::usage, "budget_seconds must be 0 or more, not {}", budget);
   }
   const Words what = workloads != nullptr ? workload_words(workloads) : Words{"--wanted"};
-  cuda::device_at(device);
+  const CUdevice gpu = cuda::device_at(device);
   runtime.commons().wanted.save();  // the tuner strikes off what it tunes
 
   Words words{find_program(options.program), "tune", "--db", runtime.database(), "--device",
               std::to_string(device)};
   if (budget > 0) words.insert(words.end(), {"--budget", fmt::format("{}", budget)});
   if ((runtime.commons().flags & TW_NO_SHIPPED) != 0) words.emplace_back("--no-shipped");
+  if (has_context(gpu)) words.emplace_back("--waiting-caller");
   words.insert(words.end(), what.begin(), what.end());
   const int status = run(words);
 

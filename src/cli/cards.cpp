@@ -65,8 +65,8 @@ std::vector<int> parse_devices(std::string_view text) {
   }
 }
 
-Cards::Card::Card(int ordinal, const Card* sibling)
-    : device(ordinal), rig(ordinal, sibling == nullptr ? nullptr : &sibling->rig) {}
+Cards::Card::Card(int ordinal, const RigOptions& options, const Card* sibling)
+    : device(ordinal), rig(ordinal, options, sibling == nullptr ? nullptr : &sibling->rig) {}
 
 std::vector<std::size_t> Cards::Card::give_up(const Error& error) {
   for (const std::size_t index : hand) {
@@ -75,9 +75,9 @@ std::vector<std::size_t> Cards::Card::give_up(const Error& error) {
   return std::exchange(hand, {});
 }
 
-Cards::Cards(const std::vector<int>& devices) {
+Cards::Cards(const std::vector<int>& devices, const RigOptions& options) {
   for (const int device : devices) {
-    cards_.emplace_back(device, cards_.empty() ? nullptr : &cards_.front());
+    cards_.emplace_back(device, options, cards_.empty() ? nullptr : &cards_.front());
   }
 }
 

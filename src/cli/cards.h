@@ -37,7 +37,7 @@ class Cards {
   };
 
   // Throws as Rig does.
-  explicit Cards(const std::vector<int>& devices);
+  Cards(const std::vector<int>& devices, const RigOptions& options);
 
   // An empty batch for each kind among them.
   [[nodiscard]] std::vector<Batch> batches();
@@ -48,7 +48,7 @@ class Cards {
 
  private:
   struct Card {
-    Card(int ordinal, const Card* sibling);
+    Card(int ordinal, const RigOptions& options, const Card* sibling);
     // Marks its hand as failed, and returns it.
     std::vector<std::size_t> give_up(const Error& error);
 

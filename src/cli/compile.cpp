@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <deque>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -15,10 +16,13 @@
 namespace tilewright::cli {
 namespace {
 
+constexpr std::ptrdiff_t kJobsPerThread = 8;
+
 struct Options {
   std::vector<std::string> words;
   std::string arch;
   std::string template_name;
+  int jobs = usable_cores();
   bool only_winners = false;
 };
 
@@ -63,27 +67,31 @@ std::vector<Config> choose_configs(const Options& options, const Catalog& catalo
 
 class Compiler {
  public:
-  explicit Compiler(Gpu gpu) : gpu_(std::move(gpu)), pool_(cache_) {}
+  Compiler(Gpu gpu, int jobs) : gpu_(std::move(gpu)), pool_(cache_, jobs) {}
 
   [[nodiscard]] const cuda::CubinCache& cache() const { return cache_; }
 
   Counts compile(const Workload& workload, const std::vector<Config>& configs) {
-    Counts counts;
-    std::vector<Job> jobs;
-    for (const Config& config : configs) {
-      cuda::KernelSource source =
-          find_op(workload.problem.op).source(workload.problem, config, gpu_);
-      if (cache_.find(source)) {
-        ++counts.cached;
-      } else {
-        jobs.push_back({config, source, pool_.submit(source)});
-      }
-    }
-    if (!jobs.empty()) {
-      logger().info("{}: compiling {} of {} configs for {}", workload.name, jobs.size(),
+    const auto source_of = [&](const Config& config) {
+      return find_op(workload.problem.op).source(workload.problem, config, gpu_);
+    };
+    std::vector<Config> missing = configs;
+    std::erase_if(missing,
+                  [&](const Config& each) { return cache_.find(source_of(each)).has_value(); });
+    Counts counts{.cached = static_cast<int>(configs.size() - missing.size())};
+    if (!missing.empty()) {
+      logger().info("{}: compiling {} of {} configs for {}", workload.name, missing.size(),
                     configs.size(), gpu_.target());
     }
-    for (const Job& job : jobs) ++(finish(job) ? counts.compiled : counts.failed);
+    // A job holds its cubin, so only enough are under way to keep the threads busy.
+    std::deque<Job> jobs;
+    for (auto next = missing.begin(); next != missing.end() || !jobs.empty(); jobs.pop_front()) {
+      for (; next != missing.end() && std::ssize(jobs) < kJobsPerThread * pool_.threads(); ++next) {
+        const cuda::KernelSource source = source_of(*next);
+        jobs.push_back({*next, source, pool_.submit(source)});
+      }
+      ++(finish(jobs.front()) ? counts.compiled : counts.failed);
+    }
     return counts;
   }
 
@@ -133,11 +141,12 @@ int run_compile(const Options& options, const Shared& shared) {
   if (options.only_winners && !options.template_name.empty()) {
     throw Error(ErrorKind::usage, "give --winners or --template, not both");
   }
+  check_jobs(options.jobs);
   const Suite suite = read_workloads(options.words);
   const Store store(shared.database, Store::Access::read);
   const Gpu gpu = choose_gpu(options.arch, store);
   const Catalog catalog(&store, &shipped_winners(), loaded_toolchain());
-  Compiler compiler(gpu);
+  Compiler compiler(gpu, options.jobs);
 
   Table table({{"workload"}, {"target"}, {"compiled", true}, {"cached", true}, {"failed", true}});
   int failed = 0;
@@ -169,6 +178,7 @@ void add_compile_command(CommandLine& command_line) {
       .workloads(options->words)
       .option("--arch", "TARGET", options->arch, "Such as sm_89 or sm_90a; by default this GPU's")
       .option("--template", "NAME", options->template_name, "Only this template's configs")
+      .option("--jobs", "N", options->jobs, "Run N compiles at once; by default one a core")
       .flag("--winners", options->only_winners, "Only the config that `query` answers with")
       .json_flag()
       .action([options](const Shared& shared) { return run_compile(*options, shared); });

@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cuda/cubin_cache.h"
 #include "runtime/machine.h"
 #include "store/staleness.h"
 #include "store/store.h"
@@ -16,6 +17,7 @@ struct Options {
   bool stale = false;
   bool foreign = false;
   std::optional<double> older_than_days;
+  std::optional<double> cubin_megabytes;
   bool dry_run = false;
 };
 
@@ -25,10 +27,7 @@ std::string timestamp_of_days_ago(double days) {
   return utc_timestamp(static_cast<std::time_t>(std::max(0.0, then)));
 }
 
-int run_prune(const Options& options, const Shared& shared) {
-  if (!options.stale && !options.foreign && !options.older_than_days) {
-    throw Error(ErrorKind::usage, "say what to prune: --stale, --foreign or --older-than DAYS");
-  }
+std::int64_t prune_records(const Options& options, const Shared& shared) {
   if (!std::filesystem::exists(shared.database)) {
     throw Error(ErrorKind::storage, "there is no store at '{}'", shared.database.string());
   }
@@ -50,11 +49,31 @@ int run_prune(const Options& options, const Shared& shared) {
   } else {
     count = Store(shared.database, Store::Access::write).prune(is_unwanted);
   }
-  if (shared.json) {
-    print_json({{"pruned", count}, {"dry_run", options.dry_run}});
-  } else {
-    print_line(fmt::format("{} {} records.", options.dry_run ? "Would delete" : "Deleted", count));
+  return count;
+}
+
+int run_prune(const Options& options, const Shared& shared) {
+  const bool prunes_records = options.stale || options.foreign || options.older_than_days;
+  if (!prunes_records && !options.cubin_megabytes) {
+    throw Error(ErrorKind::usage,
+                "say what to prune: --stale, --foreign, --older-than DAYS or --cubins MB");
   }
+  const char* const verb = options.dry_run ? "Would delete" : "Deleted";
+  const std::int64_t records = prunes_records ? prune_records(options, shared) : 0;
+  nlohmann::ordered_json json{{"pruned", records}, {"dry_run", options.dry_run}};
+  if (prunes_records && !shared.json) print_line(fmt::format("{} {} records.", verb, records));
+  if (options.cubin_megabytes) {
+    constexpr double kAnySize = 1e18;
+    const auto most_bytes =
+        static_cast<std::uintmax_t>(std::min(kAnySize, 1e6 * *options.cubin_megabytes));
+    const auto [files, bytes] = cuda::CubinCache().prune(most_bytes, options.dry_run);
+    json.update({{"cubins", files}, {"cubin_bytes", bytes}});
+    if (!shared.json) {
+      print_line(
+          fmt::format("{} {} cubins, {:.1f} MB.", verb, files, static_cast<double>(bytes) / 1e6));
+    }
+  }
+  if (shared.json) print_json(json);
   return kDone;
 }
 
@@ -66,6 +85,8 @@ void add_prune_command(CommandLine& command_line) {
       .flag("--stale", options->stale, "Taken with another template, NVRTC or driver than here")
       .flag("--foreign", options->foreign, "Imported from other programs")
       .option("--older-than", "DAYS", options->older_than_days, "Taken longer ago than this")
+      .option("--cubins", "MB", options->cubin_megabytes,
+              "Cut the cubin cache to this size, least recently used first")
       .flag("--dry-run", options->dry_run, "Count them, and delete nothing")
       .json_flag()
       .action([options](const Shared& shared) { return run_prune(*options, shared); });

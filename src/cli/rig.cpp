@@ -31,18 +31,21 @@ tuner::DeviceInfo describe(int ordinal) {
 }  // namespace
 
 struct Rig::Compilers {
+  explicit Compilers(int jobs)
+      : pool(tuner::CompilerProcess({.program = tuner::sibling_program("tilewright-compiler"),
+                                     .stop = stop.get_token()}),
+             jobs) {}
   ~Compilers() { stop.request_stop(); }
 
   std::stop_source stop;
-  CompilePool pool{tuner::CompilerProcess({.program = tuner::sibling_program("tilewright-compiler"),
-                                           .stop = stop.get_token()}),
-                   usable_cores()};
+  CompilePool pool;
 };
 
-Rig::Rig(int ordinal, const Rig* sibling)
+Rig::Rig(int ordinal, const RigOptions& options, const Rig* sibling)
     : worker_(describe(ordinal), tuner::worker_program(), {std::to_string(ordinal)}),
-      device_(worker_, tuner::nvml_probe(ordinal)),
-      compilers_(sibling == nullptr ? std::make_shared<Compilers>() : sibling->compilers_),
+      device_(worker_, tuner::nvml_probe(ordinal), options.has_waiting_caller),
+      compilers_(sibling == nullptr ? std::make_shared<Compilers>(options.jobs)
+                                    : sibling->compilers_),
       trials_(device_, compilers_->pool) {
   tuner::catch_interrupts();
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "formats/suite.h"
+#include "runtime/cores.h"
 #include "tuner/monitored_device.h"
 #include "tuner/trials.h"
 #include "tuner/worker_device.h"
@@ -12,12 +13,17 @@
 // What the commands that use a GPU have in common.
 namespace tilewright::cli {
 
+struct RigOptions {
+  int jobs = usable_cores();        // how many compilers run at once
+  bool has_waiting_caller = false;  // see MonitoredDevice
+};
+
 // A real GPU with its worker and compilers. Nothing starts until it is needed.
 class Rig {
  public:
   // Throws ErrorKind::unavailable if there is no such GPU. It uses the sibling's compilers, so
   // that a machine's cards compile each kernel once between them.
-  explicit Rig(int ordinal, const Rig* sibling = nullptr);
+  explicit Rig(int ordinal, const RigOptions& options = {}, const Rig* sibling = nullptr);
   Rig(const Rig&) = delete;
   Rig& operator=(const Rig&) = delete;
 

@@ -22,6 +22,7 @@ using tuner::Verdict;
 struct TuneArguments {
   std::vector<std::string> words;
   tuner::Options options;
+  RigOptions rig;
   int evaluations = static_cast<int>(options.most_trials);
   std::string devices = "0";
   bool no_shipped = false;
@@ -232,7 +233,7 @@ bool tune_on_cards(const std::vector<Workload>& workloads, const TuneArguments& 
                    const Shared& shared) {
   const std::vector<int> devices = parse_devices(arguments.devices);
   const bool has_many_cards = devices.size() > 1;
-  Cards cards(devices);
+  Cards cards(devices, arguments.rig);
   Store store(shared.database, Store::Access::write);
   std::vector<Batch> batches = cards.batches();
   for (Batch& batch : batches) {
@@ -266,6 +267,7 @@ int run_tune(TuneArguments& arguments, const Shared& shared) {
     throw Error(ErrorKind::usage, "--list takes a suite or an op, and not --wanted");
   }
   if (arguments.evaluations == 0) throw Error(ErrorKind::usage, "--evals must be at least 1");
+  check_jobs(arguments.rig.jobs);
   arguments.options.most_trials = arguments.evaluations;
   std::vector<NamedSuite> suites;
   if (!arguments.words.empty()) suites = read_suites(arguments.words);
@@ -295,11 +297,14 @@ void add_tune_command(CommandLine& command_line) {
       .option("--precision", "CLASS", arguments->precision, "Tune the workloads for this class")
       .option("--template", "NAME", options.template_name, "Search this template alone")
       .option("--evals", "N", arguments->evaluations, "Time at most N configs a workload (200)")
+      .option("--jobs", "N", arguments->rig.jobs, "Run N compilers at once; by default one a core")
       .flag("--exhaustive", options.is_exhaustive, "Time every config with care, at full size")
       .flag("--force", options.is_forced, "Time again what earlier runs have timed")
       .flag("--no-shipped", arguments->no_shipped, "Take no hints from the shipped winners")
       .flag("--wanted", arguments->wanted, "Tune what programs have run here without a winner")
       .option("--shard", "I/N", arguments->shard, "Tune every Nth workload, for job I of N")
+      .flag("--waiting-caller", arguments->rig.has_waiting_caller,
+            "The calling program holds the GPU, and leaves it idle")
       .flag("--list", arguments->only_lists, "Print the workloads, and tune nothing")
       .json_flag()
       .action([arguments](const Shared& shared) { return run_tune(*arguments, shared); });

@@ -1,11 +1,17 @@
 #include "cuda/cubin_cache.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <random>
 #include <sstream>
 #include <utility>
+#include <vector>
 
 #include "core/error.h"
 #include "core/hash.h"
@@ -70,6 +76,38 @@ std::optional<fs::path> file_of_any_nvrtc(const fs::path& folder, const KernelSo
   return newest;
 }
 
+// Many file systems are mounted not to note a read. Where this fails, prune() goes by older times.
+void mark_as_used(const fs::path& path) {
+  const std::array<timespec, 2> times{{{0, UTIME_NOW}, {0, UTIME_OMIT}}};
+  utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
+}
+
+struct CachedFile {
+  std::pair<std::time_t, long> last_use;
+  fs::path path;
+  std::uintmax_t bytes;
+};
+
+// With the drafts that killed processes have left.
+std::vector<CachedFile> cached_files(const fs::path& folder) {
+  std::vector<CachedFile> files;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    const std::string name = entry.path().filename();
+    const bool is_ours =
+        name.find_first_not_of("0123456789abcdef") == kHashDigits && name[kHashDigits] == '-';
+    struct stat status{};
+    if (!is_ours || lstat(entry.path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    files.push_back({{status.st_atim.tv_sec, status.st_atim.tv_nsec},
+                     entry.path(),
+                     static_cast<std::uintmax_t>(status.st_size)});
+  }
+  if (error && error != std::errc::no_such_file_or_directory) {
+    throw Error(ErrorKind::storage, "cannot list '{}': {}", folder.string(), error.message());
+  }
+  return files;
+}
+
 }  // namespace
 
 CubinCache::CubinCache() : CubinCache(cache_folder() / "cubins") {}
@@ -88,6 +126,7 @@ std::optional<Compiled> CubinCache::find(const KernelSource& source) const {
   std::ostringstream bytes;
   bytes << file.rdbuf();
   std::optional<Compiled> compiled = decode(bytes.view());
+  if (compiled) mark_as_used(path);
   if (!compiled) logger().warn("the cached kernel {} is damaged and is ignored", path.string());
   return compiled;
 }
@@ -101,6 +140,24 @@ Compiled CubinCache::compile_and_keep(const KernelSource& source) const {
   Compiled compiled = compile(source);
   publish(folder_ / key(source), encode(compiled));
   return compiled;
+}
+
+CubinCache::Pruned CubinCache::prune(std::uintmax_t most_bytes, bool is_dry_run) const {
+  std::vector<CachedFile> files = cached_files(folder_);
+  std::ranges::sort(files, std::greater{}, &CachedFile::last_use);
+  Pruned pruned;
+  for (std::uintmax_t total = 0; const CachedFile& file : files) {
+    if ((total += file.bytes) <= most_bytes) continue;
+    std::error_code error;
+    if (!is_dry_run) fs::remove(file.path, error);
+    if (error) {
+      throw Error(ErrorKind::storage, "cannot delete '{}': {}", file.path.string(),
+                  error.message());
+    }
+    ++pruned.files;
+    pruned.bytes += file.bytes;
+  }
+  return pruned;
 }
 
 }  // namespace tilewright::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -24,6 +25,14 @@ class CubinCache {
   [[nodiscard]] Compiled find_or_compile(const KernelSource& source) const;
   // For a caller that has seen find() miss.
   [[nodiscard]] Compiled compile_and_keep(const KernelSource& source) const;
+
+  struct Pruned {
+    std::int64_t files = 0;
+    std::uintmax_t bytes = 0;
+  };
+  // Deletes the least recently used cubins until the rest fit, or on a dry run only counts them.
+  // Other files are left alone. Throws ErrorKind::storage.
+  [[nodiscard]] Pruned prune(std::uintmax_t most_bytes, bool is_dry_run) const;
 
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
 

@@ -1,18 +1,14 @@
 #include "runtime/compile_pool.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <utility>
 
 namespace tilewright {
+namespace {
 
-int usable_cores() {
-  // hardware_concurrency() ignores the share of a machine that a scheduler such as Slurm grants.
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-}
+constexpr std::size_t kBytesOfAFailure = 16 << 10;  // a generous log
+
+}  // namespace
 
 CompilePool::CompilePool(const cuda::CubinCache& cache, int threads)
     : CompilePool(
@@ -32,12 +28,21 @@ CompilePool::~CompilePool() {
 }
 
 std::shared_future<cuda::Compiled> CompilePool::submit(cuda::KernelSource source) {
+  return enqueue(std::move(source), false);
+}
+
+std::shared_future<cuda::Compiled> CompilePool::submit_urgent(cuda::KernelSource source) {
+  return enqueue(std::move(source), true);
+}
+
+std::shared_future<cuda::Compiled> CompilePool::enqueue(cuda::KernelSource source, bool is_urgent) {
   const std::string key = cuda::CubinCache::key(source);
   const std::scoped_lock lock(mutex_);
   std::shared_future<cuda::Compiled>& result = results_[key];
   if (!result.valid()) {
-    queue_.push_back({std::move(source), {}});
-    result = queue_.back().result.get_future().share();
+    Job job{std::move(source), key, {}};
+    result = job.result.get_future().share();
+    queue_.insert(is_urgent ? queue_.begin() : queue_.end(), std::move(job));
     changed_.notify_one();
   }
   return result;
@@ -51,11 +56,24 @@ void CompilePool::work() {
     Job job = std::move(queue_.front());
     queue_.pop_front();
     lock.unlock();
+    std::size_t bytes = kBytesOfAFailure;
     try {
-      job.result.set_value(compiler_(job.source));
+      cuda::Compiled compiled = compiler_(job.source);
+      bytes = compiled.cubin.size() + compiled.log.size();
+      job.result.set_value(std::move(compiled));
     } catch (...) {
       job.result.set_exception(std::current_exception());
     }
+    keep(std::move(job.key), bytes);
+  }
+}
+
+void CompilePool::keep(std::string key, std::size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  finished_.emplace_back(std::move(key), bytes);
+  for (finished_bytes_ += bytes; finished_bytes_ > kKeptBytes; finished_.pop_front()) {
+    results_.erase(finished_.front().first);
+    finished_bytes_ -= finished_.front().second;
   }
 }
 

@@ -6,7 +6,7 @@
 #include "formats/suite.h"
 #include "service/state.h"
 #include "service/task_process.h"
-#include "tuner/monitored_device.h"
+#include "tuner/nvml.h"
 
 namespace tilewright::service {
 namespace {

@@ -2,10 +2,13 @@
 
 #include <mutex>
 #include <nlohmann/json.hpp>
+#include <shared_mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "core/log.h"
+#include "core/transient.h"
 #include "tuner/child_process.h"
 #include "tuner/interrupt.h"
 
@@ -40,38 +43,73 @@ json answer(const json& request) {
 }  // namespace
 
 // Starting NVRTC takes longer than a small compile, so a child serves many.
-class CompilerProcess::IdleChildren {
+class CompilerProcess::Children {
  public:
-  std::unique_ptr<ChildProcess> take_or_start(const std::filesystem::path& program) {
-    const std::scoped_lock lock(mutex_);
-    if (children_.empty())
-      return std::make_unique<ChildProcess>(program, std::vector<std::string>{});
-    std::unique_ptr<ChildProcess> child = std::move(children_.back());
-    children_.pop_back();
+  std::unique_ptr<ChildProcess> take_idle() {
+    const std::scoped_lock lock(idle_mutex_);
+    if (idle_.empty()) return nullptr;
+    std::unique_ptr<ChildProcess> child = std::move(idle_.back());
+    idle_.pop_back();
     return child;
   }
 
-  void put(std::unique_ptr<ChildProcess> child) {
-    const std::scoped_lock lock(mutex_);
-    children_.push_back(std::move(child));
+  void put_idle(std::unique_ptr<ChildProcess> child) {
+    const std::scoped_lock lock(idle_mutex_);
+    idle_.push_back(std::move(child));
+  }
+
+  [[nodiscard]] std::shared_lock<std::shared_mutex> run_with_others() {
+    const std::scoped_lock lock(turnstile_);
+    return std::shared_lock(running_);
+  }
+
+  // Waits for the compiles under way, and ends their children to free their memory.
+  [[nodiscard]] std::unique_lock<std::shared_mutex> run_alone() {
+    const std::scoped_lock lock(turnstile_);
+    std::unique_lock alone(running_);
+    while (take_idle()) continue;
+    return alone;
   }
 
  private:
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<ChildProcess>> children_;
+  std::mutex idle_mutex_;
+  std::vector<std::unique_ptr<ChildProcess>> idle_;
+  std::mutex turnstile_;  // without it, new compiles would keep run_alone() waiting for ever
+  std::shared_mutex running_;
 };
 
 CompilerProcess::CompilerProcess(Settings settings)
-    : settings_(std::move(settings)), idle_(std::make_shared<IdleChildren>()) {}
+    : settings_(std::move(settings)), children_(std::make_shared<Children>()) {}
 
 cuda::Compiled CompilerProcess::operator()(const cuda::KernelSource& source) const {
+  try {
+    const auto turn = children_->run_with_others();
+    return attempt(source, false);
+  } catch (const CompileTimedOut& error) {
+    // Not alone: a source that hangs NVRTC would hold every other compile up.
+    logger().debug("compiling again, since {}", error.what());
+    const auto turn = children_->run_with_others();
+    return attempt(source, true);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::compile || !is_transient(Status::compile_failed, error.what())) {
+      throw;
+    }
+    // The usual cause is a lack of memory.
+    logger().debug("compiling again, alone, since {}", error.what());
+    const auto turn = children_->run_alone();
+    return attempt(source, true);
+  }
+}
+
+cuda::Compiled CompilerProcess::attempt(const cuda::KernelSource& source, bool is_retry) const {
   const auto& [program, cache, limit, stop] = settings_;
   if (stop.stop_requested()) throw Interrupted();
   if (std::optional<cuda::Compiled> found = cache.find(source)) return std::move(*found);
 
   Files headers;
   for (const EmbeddedFile& file : source.headers) headers.emplace_back(file.path, file.text);
-  std::unique_ptr<ChildProcess> child = idle_->take_or_start(program);
+  std::unique_ptr<ChildProcess> child = is_retry ? nullptr : children_->take_idle();
+  if (!child) child = std::make_unique<ChildProcess>(program, std::vector<std::string>{});
   send(child->channel(), {{"cache", cache.folder().string()},
                           {"template_hash", source.template_hash},
                           {"text", source.text},
@@ -83,7 +121,7 @@ cuda::Compiled CompilerProcess::operator()(const cuda::KernelSource& source) con
   }
   const std::optional<std::string> bytes = child->channel().receive();
   if (!bytes) throw Error(ErrorKind::compile, "the compiler {}", child->end());
-  idle_->put(std::move(child));
+  children_->put_idle(std::move(child));
 
   const json reply = json::from_msgpack(*bytes);
   if (reply.contains("error")) {

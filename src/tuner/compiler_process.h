@@ -16,7 +16,7 @@ struct CompileTimedOut : Error {
 };
 
 // A CompilePool's compiler. What the cache lacks goes to a child process, since a thread that is
-// stuck in NVRTC cannot be stopped. Thread-safe; copies share their idle children.
+// stuck in NVRTC cannot be stopped. Thread-safe; copies share their children.
 class CompilerProcess {
  public:
   struct Settings {
@@ -28,14 +28,16 @@ class CompilerProcess {
 
   explicit CompilerProcess(Settings settings);
 
-  // Throws ErrorKind::compile if NVRTC refuses the source, crashes or hangs.
+  // Throws ErrorKind::compile if NVRTC refuses the source, or crashes or hangs twice.
   cuda::Compiled operator()(const cuda::KernelSource& source) const;
 
  private:
-  class IdleChildren;
+  class Children;
+
+  [[nodiscard]] cuda::Compiled attempt(const cuda::KernelSource& source, bool is_retry) const;
 
   Settings settings_;
-  std::shared_ptr<IdleChildren> idle_;
+  std::shared_ptr<Children> children_;
 };
 
 // The child's side: compiles sources into the cache until its parent leaves.

@@ -1,26 +1,17 @@
 #pragma once
 
-#include <functional>
-
 #include "tuner/device.h"
 #include "tuner/interrupt.h"
+#include "tuner/nvml.h"
 
 namespace tilewright::tuner {
-
-struct CardState {
-  unsigned long long clock_reasons = 0;  // NVML's bits for what holds the clocks down
-  unsigned processes = 0;                // with a context on the card, our worker included
-};
-
-using Probe = std::function<CardState()>;
-
-// Reads a CUDA device's state through NVML, loaded on first use. What NVML cannot tell stays 0.
-Probe nvml_probe(int ordinal);
 
 // Adds to each reply what may have disturbed its timing: "throttled", "shared".
 class MonitoredDevice final : public Device {
  public:
-  MonitoredDevice(Device& device, Probe probe);
+  // A caller that has a context on the GPU, and waits for us, disturbs nothing. It must say so
+  // itself, since in a container NVML's process ids are the host's and identify nobody.
+  MonitoredDevice(Device& device, Probe probe, bool has_waiting_caller = false);
 
   [[nodiscard]] const DeviceInfo& info() const override { return device_->info(); }
   void wake() override { device_->wake(); }
@@ -29,6 +20,7 @@ class MonitoredDevice final : public Device {
  private:
   Device* device_;
   Probe probe_;
+  unsigned own_processes_;  // the worker, and any waiting caller
   CardState state_;
   Clock::time_point next_probe_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/transient.h"
 #include "ops/registry.h"
 #include "tuner/tuner.h"
 
@@ -34,7 +35,7 @@ MoreExactClasses::MoreExactClasses(const Workload& workload, const DeviceInfo& i
     }
     for (const Record& record :
          store->fresh_records(screening_workload(won->workload), info.gpu, info.toolchain)) {
-      stand_ins_.emplace(record.config.key(), *winner);
+      if (!is_transient(record)) stand_ins_.emplace(record.config.key(), *winner);
     }
   }
 }

@@ -1,5 +1,6 @@
 #include "tuner/quarantine.h"
 
+#include "core/transient.h"
 #include "tuner/trials.h"
 
 namespace tilewright::tuner {
@@ -12,7 +13,7 @@ std::string template_key(const Problem& problem, const Config& config) {
 }  // namespace
 
 void Quarantine::note(const Record& record) {
-  if (record.is_baseline()) return;
+  if (record.is_baseline() || is_transient(record)) return;
   History& history = templates_[template_key(record.workload.problem, record.config)];
   if (record.status == Status::ok) history.has_worked = true;
   if (record.status == Status::crashed || record.status == Status::timed_out) {

@@ -38,15 +38,17 @@ void Trials::require_room(const Problem& problem) const {
 
 const std::shared_future<cuda::Compiled>& Trials::compilation(const Problem& problem,
                                                               const Config& config) {
-  std::shared_future<cuda::Compiled>& result = compilations_[kernel_key(problem, config)];
-  if (!result.valid()) {
-    result = pool_->submit(find_op(problem.op).source(problem, config, info().gpu));
+  if (std::string key = kernel_key(problem, config); key != awaited_key_) {
+    awaited_ = pool_->submit_urgent(find_op(problem.op).source(problem, config, info().gpu));
+    awaited_key_ = std::move(key);
+    started_.insert(awaited_key_);
   }
-  return result;
+  return awaited_;
 }
 
 void Trials::compile_ahead(const Problem& problem, const Config& config) {
-  compilation(problem, config);
+  if (!started_.insert(kernel_key(problem, config)).second) return;
+  pool_->submit(find_op(problem.op).source(problem, config, info().gpu));
 }
 
 bool Trials::await_compile(const Problem& problem, const Config& config,

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <future>
-#include <map>
+#include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,6 +21,7 @@ class Trials {
   [[nodiscard]] const DeviceInfo& info() const { return device_->info(); }
   // PyTorch's part is empty until the device has answered.
   [[nodiscard]] const Environment& environment() const { return environment_; }
+  [[nodiscard]] int compilers() const { return pool_->threads(); }
   void wake_device() { device_->wake(); }
 
   // Throws ErrorKind::out_of_memory if the problem's own tensors are too big for the card.
@@ -50,7 +52,10 @@ class Trials {
   CompilePool* pool_;
   std::string run_ = new_run_id();
   Environment environment_;
-  std::map<std::string, std::shared_future<cuda::Compiled>> compilations_;
+  std::set<std::string> started_;  // by kernel_key()
+  // Only the last cubin that was asked for is held here, so that the pool's bound holds.
+  std::string awaited_key_;
+  std::shared_future<cuda::Compiled> awaited_;
 };
 
 // Equal for one config on every problem of a family, as its cubin is.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/log.h"
+#include "core/transient.h"
 #include "ops/registry.h"
 #include "tuner/search.h"
 
@@ -36,6 +37,12 @@ std::vector<Config> configs_of(const std::vector<Record>& records) {
 
 std::optional<double> time_of(const Record& record) {
   return record.status == Status::ok ? std::optional(record.median_ms()) : std::nullopt;
+}
+
+// Whether the failure cost a screened config its place in a later race. It must then start again.
+bool has_interrupted(const Record& failure, const Record& screening) {
+  return screening.status == Status::ok &&
+         (failure.run == screening.run || failure.timestamp > screening.timestamp);
 }
 
 }  // namespace
@@ -114,7 +121,12 @@ void Tuning::read_store() {
                               std::ssize(record.samples_ms) < rules_.screening.rounds;
     const bool is_wanted = candidates_.admit(record.config) || more_exact_.is_winner(record.config);
     const std::string key = record.config.key();
-    if (is_wanted && !is_too_rough) tried_[key] = std::move(record);
+    if (!is_transient(record)) {
+      if (is_wanted && !is_too_rough) tried_[key] = std::move(record);
+    } else if (const auto screened = tried_.find(key);
+               screened != tried_.end() && has_interrupted(record, screened->second)) {
+      tried_.erase(screened);
+    }
   }
   const std::vector<Record> best = standings(kFastest);
   best_ms_ = best.empty() ? std::nullopt : time_of(best.front());
@@ -288,7 +300,7 @@ void Tuning::search(const Deadlines& deadlines) {
     }
     for (const Config& config : queue) model->take(index_of(config));
   }
-  const std::size_t lookahead = std::min(usable_cores(), kMostLookahead);
+  const std::size_t lookahead = std::min(shared_.trials->compilers(), kMostLookahead);
   for (std::size_t step = 0, next = 0; tried_.size() < goal; ++step) {
     if (model && !candidates_.is_whole() && step % kTrialsBetweenGrowth == 0) grow(*model);
     const std::size_t wanted = std::min(lookahead, goal - tried_.size());
@@ -448,7 +460,8 @@ std::vector<Record> Tuning::race(const Workload& workload, const std::vector<Con
 }
 
 void Tuning::keep(const Record& record) {
-  shared_.journal->add(record);
+  // The machine's fault is stored only to tell the next run that a contender missed its race.
+  if (!is_transient(record) || tried_.contains(record.config.key())) shared_.journal->add(record);
   shared_.quarantine->note(record);
   if (!record.is_baseline() && record.status != Status::ok) tried_[record.config.key()] = record;
 }

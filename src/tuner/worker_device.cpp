@@ -5,6 +5,7 @@
 
 #include "core/log.h"
 #include "core/paths.h"
+#include "core/transient.h"
 #include "tuner/interrupt.h"
 #include "tuner/racing.h"
 
@@ -36,6 +37,11 @@ void WorkerDevice::wake() {
 
 Reply WorkerDevice::measure(const Request& request) {
   std::variant<Reply, Loss> result = exchange(request);
+  if (const auto* loss = std::get_if<Loss>(&result);
+      loss != nullptr && is_transient(loss->outcome.status, loss->outcome.message)) {
+    logger().debug("trying again, since {}", loss->outcome.message);
+    result = exchange(request);
+  }
   if (auto* reply = std::get_if<Reply>(&result)) return std::move(*reply);
 
   const auto& [culprit, outcome] = std::get<Loss>(result);

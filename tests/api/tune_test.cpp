@@ -55,6 +55,10 @@ TEST_F(Api, TuningRunsTheCommandAndReloads) {
             "tune --db " + database + " --device 1 --budget 2.5 --no-shipped --wanted\n");
   EXPECT_EQ(store.query(rotary(128).key()).origin, TW_ORIGIN_EXACT);
 
+  (void)store.plan(rotary(128).key(), 1);  // which opens a context
+  store.tune_wanted(1, options);
+  EXPECT_THAT(contents_of(folder.path("arguments")), testing::HasSubstr(" --waiting-caller "));
+
   EXPECT_STATUS(store.tune("rotary batch=1", 0, options), TW_ERROR_USAGE, "seq_len");
   options.program = "false";
   EXPECT_STATUS(store.tune("rotary", 0, options), TW_ERROR_TUNING, "exited with status 1");

@@ -155,9 +155,56 @@ TEST_F(CliOnFakeGpu, ShardsCoverASuiteAndAFailedWorkloadFailsTheRun) {
   EXPECT_EQ(rest.status, 1);
   EXPECT_THAT(rest.err, HasSubstr("big: it does not fit"));
   EXPECT_EQ(run("export").lines(), 2);
-  for (const char* options : {"--shard 3/2", "--evals 0", "--budget -1", "--device 9"}) {
+  for (const char* options :
+       {"--shard 3/2", "--evals 0", "--jobs 0", "--budget -1", "--device 9"}) {
     EXPECT_EQ(run(std::string("tune ") + options, {scale}).status, 2) << options;
   }
+}
+
+TEST_F(CliOnFakeGpu, NeitherAWaitingCallerNorAnotherSliceSharesTheGpu) {
+  variables["LD_LIBRARY_PATH"] += ":" TILEWRIGHT_FAKE_NVML_FOLDER;
+  const auto is_shared = [&](const std::string& options) {
+    fs::remove(database);
+    const Outcome outcome = run("tune " + options, {scale});
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    const bool is_warned = outcome.err.find("was shared") != std::string::npos;
+    EXPECT_EQ(run("export --all").out.find("\"shared\"") != std::string::npos, is_warned);
+    return is_warned;
+  };
+  variables["FAKE_NVML_CARD"] = "2";
+  EXPECT_TRUE(is_shared(""));
+  EXPECT_FALSE(is_shared("--waiting-caller"));
+  variables["FAKE_NVML_CARD"] = "3";
+  EXPECT_TRUE(is_shared("--waiting-caller"));
+  variables["FAKE_NVML_SLICE"] = "1";
+  EXPECT_FALSE(is_shared(""));
+  variables["FAKE_NVML_SLICE"] = "2";
+  EXPECT_TRUE(is_shared(""));
+}
+
+TEST_F(CliOnFakeGpu, JobsBoundsTheCompilersAndOneThatIsKilledIsReplaced) {
+  fs::create_directory(folder.path("bin"));
+  fs::copy(TILEWRIGHT_PROGRAM, folder.path("bin"));
+  program = folder.path("bin/tilewright");
+  variables["COMPILER"] = fs::path(TILEWRIGHT_PROGRAM).replace_filename("tilewright-compiler");
+  folder.write("bin/tilewright-compiler", R"(#!/bin/sh
+    echo >>"$0.starts"
+    if mkdir "$0.killed" 2>/dev/null; then kill -9 $$; fi
+    exec "$COMPILER")");
+  chmod(folder.path("bin/tilewright-compiler").c_str(), S_IRWXU);
+  const auto row = tune("--jobs 1", {scale})[0];
+  EXPECT_EQ(row["tried"], 3);
+  EXPECT_EQ(row["failed"], 0);
+  EXPECT_EQ(contents_of(folder.path("bin/tilewright-compiler.starts")), "\n\n");
+}
+
+TEST_F(CliOnFakeGpu, PruneBoundsTheCubinsAndNeedsNoStore) {
+  EXPECT_EQ(run("prune --cubins 0 --json").json()["cubins"], 0);
+  EXPECT_EQ(run("compile --jobs 1 --json", {scale}).json()["compiled"], 3);
+  EXPECT_EQ(run("prune --cubins 100 --json").json()["cubins"], 0);
+  EXPECT_THAT(run("prune --cubins 0 --dry-run").out, HasSubstr("Would delete 4 cubins"));
+  EXPECT_EQ(run("prune --cubins 0 --json").json()["cubins"], 4);
+  EXPECT_TRUE(fs::is_empty(folder.path("tilewright/cubins")));
 }
 
 TEST_F(CliOnFakeGpu, CtrlCKeepsWhatWasFinished) {

@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/stat.h>
 
 #include <filesystem>
 
@@ -70,6 +72,28 @@ TEST(CubinCache, ADamagedFileIsCompiledAgain) {
     EXPECT_EQ(cache.find_or_compile(source()).cubin, cubin);
     EXPECT_TRUE(cache.find(source()));
   }
+}
+
+TEST(CubinCache, PruningKeepsWhatWasUsedLastAndWhatIsNotItsOwn) {
+  const ScratchFolder folder;
+  const CubinCache cache(folder.path());
+  KernelSource newer = source();
+  newer.template_hash += "2";
+  (void)cache.find_or_compile(source());
+  (void)cache.find_or_compile(newer);
+  const std::string notes = folder.write("notes", "mine");
+  const std::array<timespec, 2> long_ago{};
+  for (const KernelSource& each : {source(), newer}) {
+    utimensat(AT_FDCWD, folder.path(CubinCache::key(each)).c_str(), long_ago.data(), 0);
+  }
+  (void)cache.find(source());
+  EXPECT_EQ(
+      cache.prune(std::filesystem::file_size(folder.path(CubinCache::key(source()))), false).files,
+      1);
+  EXPECT_TRUE(cache.find(source()));
+  EXPECT_FALSE(cache.find(newer));
+  EXPECT_EQ(cache.prune(0, false).files, 1);
+  EXPECT_EQ(contents_of(notes), "mine");
 }
 
 TEST(CubinCache, WorksWhereItCannotWrite) {

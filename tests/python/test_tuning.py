@@ -62,6 +62,13 @@ def test_a_callable_that_raises_leaves_nothing_behind():
     assert torch.nn.functional.scaled_dot_product_attention is original
 
 
+def test_the_calling_process_does_not_share_the_gpu(gpu, capfd):
+    x, angles = gpu.randn(1, 55, 2, 64), gpu.randn(55, 1, 32)
+    (row,) = tilewright.tune(lambda: tilewright.rotary(x, x, angles, angles), force=True)
+    assert row["state"] == "tuned"
+    assert "shared" not in capfd.readouterr().err
+
+
 def test_tune_covers_what_a_callable_ran(gpu):
     q, k, v = gpu.randn(3, 1, 333, 2, 64)
     cos, sin = gpu.randn(2, 333, 1, 32)

@@ -25,5 +25,20 @@ TEST(CompilePool, CompilesEachSourceOnceAndOutlivesAFailure) {
   EXPECT_EQ(calls, 2);
 }
 
+TEST(CompilePool, LetsGoOfItsOldestResults) {
+  std::atomic<int> calls = 0;
+  CompilePool pool(
+      [&](const cuda::KernelSource& /*source*/) {
+        ++calls;
+        return cuda::Compiled{std::string(CompilePool::kKeptBytes / 2, 'x'), "", 1};
+      },
+      1);
+  for (const char* text : {"a", "b", "c", "d", "c"})
+    pool.submit({"hash", text, {}, "sm_80"}).wait();
+  EXPECT_EQ(calls, 4);
+  pool.submit({"hash", "a", {}, "sm_80"}).wait();
+  EXPECT_EQ(calls, 5);
+}
+
 }  // namespace
 }  // namespace tilewright

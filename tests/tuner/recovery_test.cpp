@@ -61,7 +61,7 @@ TEST_F(RecoveryTest, WrongAndInexactConfigsNeverWin) {
   EXPECT_EQ(stored_status(configs[2]), Status::wrong);
 }
 
-TEST_F(RecoveryTest, ACompileThatFailsOrHangsBecomesARecord) {
+TEST_F(RecoveryTest, NvrtcsRefusalIsKeptAndACompileThatHungIsTriedByTheNextRun) {
   const auto text_of = [&](const Config& config) {
     return find_op("rotary").source(workload.problem, config, info.gpu).text;
   };
@@ -71,14 +71,76 @@ TEST_F(RecoveryTest, ACompileThatFailsOrHangsBecomesARecord) {
   const CompilerProcess hanging({.program = sibling_program("scripted-worker"),
                                  .cache = cuda::CubinCache(folder),
                                  .limit = 100ms});
-  compiler = [=, pretend = compiler, refused_text = text_of(refused),
+  const CompilePool::Compiler pretend = compiler;
+  compiler = [=, refused_text = text_of(refused),
               endless_text = text_of(endless)](const cuda::KernelSource& source) {
-    if (source.text == refused_text) throw Error(ErrorKind::compile, "no\nthe log");
+    if (source.text == refused_text)
+      throw Error(ErrorKind::compile, "NVRTC_ERROR_COMPILATION\nthe log");
     return source.text == endless_text ? hanging(source) : pretend(source);
   };
   EXPECT_EQ(tune_one().verdict, Verdict::tuned);
   EXPECT_EQ(stored_status(refused), Status::compile_failed);
-  EXPECT_EQ(stored_status(endless), Status::timed_out);
+  EXPECT_EQ(stored_status(endless), std::nullopt);
+
+  compiler = pretend;
+  script[endless.key()] = 1.0;
+  EXPECT_EQ(tune_one().winner.value().config, endless);
+  EXPECT_EQ(stored_status(refused), Status::compile_failed);
+}
+
+TEST_F(RecoveryTest, AStoredFailureOfTheMachineIsNeverReused) {
+  const std::string nvrtc = "NVRTC 13.0 could not compile for sm_89: NVRTC_ERROR_";
+  const std::vector<std::pair<Status, std::string>> machines{
+      {Status::compile_failed, "the compiler died of signal 9"},
+      {Status::compile_failed, "the compiler exited with status 2"},
+      {Status::compile_failed, nvrtc + "OUT_OF_MEMORY\n"},
+      {Status::compile_failed, nvrtc + "BUILTIN_OPERATION_FAILURE\nfailed to open builtins"},
+      {Status::compile_failed, nvrtc + "COMPILATION\nptxas fatal   : Memory allocation failure"},
+      {Status::timed_out, "NVRTC did not finish in 120000 ms"},
+      {Status::crashed, "the worker died of signal 9"}};
+  const std::vector<std::pair<Status, std::string>> kernels{
+      {Status::compile_failed, nvrtc + "COMPILATION\nerror: static assertion failed"},
+      {Status::timed_out, "no answer in 10.0 s"},
+      {Status::crashed, "the worker died of signal 11"}};
+  Record failure = tune_one().winner.value();
+  failure.final.reset();
+  failure.won = false;
+  failure.samples_ms.clear();
+  std::filesystem::remove(database);
+  auto next = configs.begin();
+  for (const auto& failures : {kernels, machines}) {
+    for (const auto& [status, message] : failures) {
+      failure.config = *next++;
+      failure.status = status;
+      failure.message = message;
+      Store(database, Store::Access::write).add(failure);
+    }
+  }
+  EXPECT_EQ(tune_one().failures.size(), kernels.size());
+  EXPECT_EQ(screened(), std::vector(configs.begin() + std::ssize(kernels), configs.end()));
+  EXPECT_EQ(tune_one().verdict, Verdict::reused);
+}
+
+TEST_F(RecoveryTest, AConfigWhoseWorkerWasKilledWinsTheNextRun) {
+  for (const char* act : {"be_killed", "be_killed_in_a_race"}) {
+    std::filesystem::remove(database);
+    script = {{configs[1].key(), act}};
+    EXPECT_EQ(tune_one().failures.size(), 1) << act;
+    EXPECT_EQ(worker_pids().size(), 3) << act;
+    script[configs[1].key()] = 1.0;
+    EXPECT_EQ(tune_one().winner.value().config, configs[1]) << act;
+    EXPECT_EQ(tune_one().verdict, Verdict::reused) << act;
+  }
+}
+
+TEST_F(RecoveryTest, ACompilerThatWasSlowOnceGetsASecondTry) {
+  const std::string program = scratch.write(
+      "compiler", "#!/bin/sh\nif mkdir \"$0.slow\" 2>/dev/null; then exec sleep 600; fi\nexit 7");
+  std::filesystem::permissions(program, std::filesystem::perms::owner_all);
+  const CompilerProcess compile(
+      {.program = program, .cache = cuda::CubinCache(folder), .limit = 2s});
+  const cuda::KernelSource source{"hash", "", {}, "sm_80"};
+  EXPECT_THAT([&] { compile(source); }, ThrowsMessage<Error>(HasSubstr("exited with status 7")));
 }
 
 TEST_F(RecoveryTest, TheCompilerProcessFillsTheCacheAndPassesErrorsOn) {

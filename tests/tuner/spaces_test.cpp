@@ -4,6 +4,8 @@
 #include <malloc.h>
 #include <sys/wait.h>
 
+#include <numeric>
+
 #include "scripted_rig.h"
 #include "support/manifests.h"
 
@@ -211,6 +213,28 @@ TEST_F(OwnOpTest, ABudgetEndsAWalkOverASlowSpace) {
   use_digits("length(hex(zeroblob(100000 + a + g))) = 0");  // many minutes in all
   options.budget_seconds = 0.5;
   EXPECT_EQ(tune_in_bowl().verdict, Verdict::out_of_time);
+}
+
+TEST_F(OwnOpTest, AnExhaustiveRunHoldsOnlyTheLatestCubins) {
+  constexpr std::size_t kCubinBytes = 2 << 20;
+  std::vector<int> tiles(150);
+  std::iota(tiles.begin(), tiles.end(), 1);
+  use(nlohmann::json{{"parameters", {{"tile", tiles}}}}.dump());
+  options.is_exhaustive = true;
+  const auto in_use = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+  const std::size_t before = in_use();
+  CompilePool pool(
+      [](const cuda::KernelSource& source) {
+        return cuda::Compiled{source.text, std::string(kCubinBytes, ' '), 1};
+      },
+      1);
+  WorkerDevice device(info, sibling_program("scripted-worker"), {"{}"});
+  Trials trials(device, pool);
+  Store written(database, Store::Access::write);
+  Progress silent;
+  EXPECT_EQ(tune({&workload, 1}, options, trials, written, nullptr, silent).front().tried,
+            tiles.size());
+  EXPECT_LE(in_use(), before + 2 * CompilePool::kKeptBytes);
 }
 
 TEST_F(OwnOpTest, TwoThousandCandidatesOfWhichAThirdFailLeaveNothingBehind) {

@@ -125,9 +125,17 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice dev
       return give(value, card.sm_count);
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
       return give(value, card.shared_bytes);
+    case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+    case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:
+      return give(value, 0);
     default:
       return CUDA_ERROR_INVALID_VALUE;
   }
+}
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice) {
+  for (int i = 0; i < 16; ++i) uuid->bytes[i] = static_cast<char>(0x11 * i);
+  return CUDA_SUCCESS;
 }
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return give(bytes, size_t{1} << 34); }
 
@@ -138,6 +146,9 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 CUresult cuDevicePrimaryCtxRelease(CUdevice) {
   --totals().retained_contexts;
   return CUDA_SUCCESS;
+}
+CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned*, int* is_active) {
+  return give(is_active, totals().retained_contexts > 0 ? 1 : 0);
 }
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, handle_of(contexts[depth])); }
 CUresult cuCtxGetDevice(CUdevice* device) {

@@ -26,7 +26,10 @@ Outcome perform(const json& act, const Method& method, const Channel& channel) {
   if (act == "kill_tuner") kill(getppid(), SIGKILL);
   if (act == "interrupt_tuner") kill(getppid(), SIGINT);
   if (act == "hang" || act == "kill_tuner" || act == "interrupt_tuner") hang();
-  if (act == "die") std::raise(SIGKILL);
+  if (act == "die") std::_Exit(EXIT_FAILURE);
+  if (act == "be_killed" || (act == "be_killed_in_a_race" && method.checks_error_bound)) {
+    std::raise(SIGKILL);
+  }
   if (act == "fault") {
     channel.send(encode(Refusal{ErrorKind::device, "an illegal memory access"}));
     std::_Exit(EXIT_FAILURE);
