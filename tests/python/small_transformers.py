@@ -98,7 +98,9 @@ def _shrink(settings):
     heads, kv_heads = settings.get("num_attention_heads"), settings.get("num_key_value_heads")
     _keep_few_layers(settings)
     for name, value in settings.items():
-        if isinstance(value, dict) and name.endswith(("config", "encoder", "decoder")):
+        if name == "per_layer_config":
+            settings[name] = {}
+        elif isinstance(value, dict) and name.endswith(("config", "encoder", "decoder")):
             _shrink(value)
         elif re.search("(token_id|token_index|_index)$", name) and value:
             is_outside = max(value if isinstance(value, list) else [value]) >= VOCABULARY
@@ -106,8 +108,6 @@ def _shrink(settings):
         elif type(value) is int:
             small = next((x for names, x in SMALL.items() if re.fullmatch(names, name)), value)
             settings[name] = min(value, small)
-        elif name == "per_layer_config":
-            settings[name] = None
         elif name == "intermediate_size" and isinstance(value, list):
             settings[name] = 64
         elif name == "conv_dim":

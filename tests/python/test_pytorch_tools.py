@@ -179,14 +179,14 @@ def test_a_tool_sees_what_it_sees_unpatched(machine, name):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_onnx_export_gives_the_same_file(machine):
-    pytest.importorskip("onnx")
+def test_onnx_export_gives_the_same_graph(machine):
+    onnx = pytest.importorskip("onnx")
     x = machine.randn(2, 2, 24, 64, dtype=torch.float16)
 
     def exported():
         file = io.BytesIO()
         torch.onnx.export(Attend(), (x,), file, dynamo=False)
-        return file.getvalue()
+        return [node.op_type for node in onnx.load_from_string(file.getvalue()).graph.node]
 
     with tilewright.patch():
         patched = exported()

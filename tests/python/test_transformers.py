@@ -155,14 +155,14 @@ def test_a_mask_that_a_hook_edits_is_obeyed(machine, edit, mode):
 
 
 def test_a_mask_that_compiled_code_edits_is_obeyed(machine):
+    def hook(layer, args, kwargs):
+        kwargs["attention_mask"][..., :16, :16] = 0
+
     tokens, mask = batch(machine)
-    trio = Trio(machine, "llama")
-    for model in (trio.eager, trio.exact):
-        model.set_attn_implementation("sdpa")
+    trio = Trio(machine, "gpt_oss")
+    trio.ours.set_experts_implementation("batched_mm")
     for model in (trio.ours, trio.eager, trio.exact):
-        model.model.layers[1].register_forward_pre_hook(
-            lambda _, args, kwargs: EDITS["assignment"](kwargs["attention_mask"]), with_kwargs=True
-        )
+        model.model.layers[1].register_forward_pre_hook(hook, with_kwargs=True)
     trio.ours = torch.compile(trio.ours, fullgraph=True, backend=machine.backend)
     trio.assert_as_exact_as_eager(
         lambda model: model(tokens, attention_mask=mask, use_cache=False).logits[mask.bool()]

@@ -110,23 +110,29 @@ def of_config(config_class: type) -> str | None:
 
 
 @functools.cache
-def _eager_function(layer_class: type) -> Callable[..., Any] | None:
+def _find_eager_function(layer_class: type) -> tuple[str, str]:
     for function in _functions(layer_class):
         for name in _words([function.__code__]):
             if name.endswith("eager_attention_forward") and name in function.__globals__:
-                return function.__globals__[name]
-    return None
+                return function.__globals__["__name__"], name
+    return "", ""
 
 
 @torch.compiler.assume_constant_result  # type: ignore[misc]
+def _names_of_eager_function(layer_class: type) -> tuple[str, str]:
+    """Its module's and its own: torch.compile cannot take a function as a constant."""
+    return _find_eager_function(layer_class)
+
+
 def eager_function(layer_class: type) -> Callable[..., Any] | None:
     """What this layer calls under the name "eager"."""
-    return _eager_function(layer_class)
+    module, name = _names_of_eager_function(layer_class)
+    return getattr(sys.modules[module], name) if name else None
 
 
 @functools.cache
 def _eager_keywords(layer_class: type) -> set[str]:
-    function = _eager_function(layer_class)
+    function = eager_function(layer_class)
     if function is None:
         return set()
     code = inspect.unwrap(function).__code__
