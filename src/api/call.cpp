@@ -31,7 +31,8 @@ static_assert(same(TW_ATTENTION_Q, attention::kQ) && same(TW_ATTENTION_K, attent
 static_assert(same(TW_ATTENTION_SCALE, attention::kScale) &&
               same(TW_ATTENTION_SOFTCAP, attention::kSoftcap) &&
               same(TW_ATTENTION_MAX_SEQ_LEN, attention::kMaxSeqLen) &&
-              same(TW_ATTENTION_MAX_KV_LEN, attention::kMaxKvLen));
+              same(TW_ATTENTION_MAX_KV_LEN, attention::kMaxKvLen) &&
+              same(TW_ATTENTION_WINDOW, attention::kWindow));
 static_assert(same(TW_ROTARY_Q, rotary::kQ) && same(TW_ROTARY_K, rotary::kK) &&
               same(TW_ROTARY_COS, rotary::kCos) && same(TW_ROTARY_SIN, rotary::kSin) &&
               same(TW_ROTARY_Q_OUT, rotary::kQOut) && same(TW_ROTARY_K_OUT, rotary::kKOut) &&

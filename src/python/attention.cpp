@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <bit>
 #include <optional>
 
 #include "launcher.h"
@@ -150,7 +152,7 @@ class Call {
 
   Family family_;
   std::array<TwTensor, TW_ATTENTION_BLOCK_TABLE + 1> tensors_{};
-  std::array<double, TW_ATTENTION_MAX_KV_LEN + 1> scalars_{};
+  std::array<double, TW_ATTENTION_WINDOW + 1> scalars_{};
 };
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, bool causal,
@@ -173,6 +175,17 @@ void check_companions(const Family& family, bool has_cu_seqlens_k, bool is_paged
   }
 }
 
+// A family is never freed. A model has a window or two, and each gets its own, with its own
+// winners. A program that keeps making up new ones shares a family among each doubling.
+std::int64_t window_of_family(std::int64_t window) {
+  static std::array<std::atomic<std::int64_t>, 16> first_windows;
+  for (std::atomic<std::int64_t>& slot : first_windows) {
+    std::int64_t held = slot.load(std::memory_order_relaxed);
+    if ((held == 0 && slot.compare_exchange_strong(held, window)) || held == window) return window;
+  }
+  return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(window)));
+}
+
 std::vector<Tensor> general_attention(
     const Tensor& q, const Tensor& k, const Tensor& v, bool causal, std::optional<double> scale,
     const std::string& precision, bool top_left, std::optional<std::int64_t> window,
@@ -189,7 +202,8 @@ std::vector<Tensor> general_attention(
 
   Family& family = call.family();
   family.top_left = top_left;
-  family.window = window.value_or(0);
+  family.window = window ? window_of_family(*window) : 0;
+  call.scalar(TW_ATTENTION_WINDOW) = static_cast<double>(window.value_or(0));
   family.softcap = softcap.has_value();
   family.lse = return_lse;
   family.key_mask = call.set(TW_ATTENTION_KEY_MASK, "key_mask", key_mask);

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "api/fixture.h"
+#include "attention/parameters.cuh"
 
 namespace tilewright {
 namespace {
@@ -89,6 +90,26 @@ TEST_F(Api, ADecodeLoopLoadsNothingAfterItsFirstStep) {
   EXPECT_EQ(store.counters().plans, at_first.plans);
   EXPECT_LE(steps_that_allocated, 14 + 2);  // once a doubling, and at each tuned length
   EXPECT_EQ(family.plan(decode_call(5000)).answer().origin, TW_ORIGIN_EXACT);
+}
+
+TEST_F(Api, OneFamilyServesEveryWindow) {
+  const tw::Store store = open(TW_NO_WANTED);
+  const tw::Family family = store.family(std::string(kDecode) + " window=64");
+  static int launched_window = 0;
+  fake_driver::run_launches_with([](const fake_driver::Launch&, void** parameters) {
+    launched_window = static_cast<kernel::AttentionParameters*>(parameters[0])->window;
+  });
+  for (const int window : {0, 1, 65, 5000}) {
+    family.launch(decode_call(9000).set(TW_ATTENTION_WINDOW, window), scratch, nullptr);
+    EXPECT_EQ(launched_window, window == 0 ? 64 : window);
+  }
+  fake_driver::run_launches_with(nullptr);
+  EXPECT_EQ(store.counters().kernels, 1);
+  EXPECT_STATUS(family.launch(decode_call(9).set(TW_ATTENTION_WINDOW, 1.5), scratch, nullptr),
+                TW_ERROR_USAGE, "window must be a whole number");
+  EXPECT_STATUS(
+      store.family(kDecode).launch(decode_call(9).set(TW_ATTENTION_WINDOW, 8), scratch, nullptr),
+      TW_ERROR_USAGE, "needs the key window");
 }
 
 TEST_F(Api, APreparedSuiteRunsWithNoMoreLoadingOrAllocation) {

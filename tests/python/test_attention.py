@@ -6,6 +6,7 @@ import torch
 import reference
 import tilewright
 from reference import assert_attention_close
+from tilewright import _native
 
 
 def dense(m, seq_len=150, kv_len=200, heads=4, kv_heads=2, dtype=torch.bfloat16):
@@ -186,3 +187,11 @@ def test_bad_input_on_the_gpu_is_named_before_any_launch(gpu):
         with pytest.raises(ValueError, match=message):
             tilewright.attention(**{"q": q, "k": k, "v": v, **changes})
     assert gpu.launches() == 0
+
+
+def test_ever_new_windows_are_right_and_share_their_kernels(gpu):
+    qkv = dense(gpu)
+    with _native.recording() as problems:
+        for window in range(1, 200):
+            assert_matches_reference(tilewright.attention(*qkv, window=window), qkv, {"window": window})
+    assert len(problems) <= 16 + 8

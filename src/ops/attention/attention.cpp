@@ -19,8 +19,6 @@ constexpr int kLaunchVersion = 1;
 constexpr int kMaxHeads = 4096;
 constexpr int kMaxHeadDim = 256;
 constexpr int kSmallestPage = 16;
-// Positions add two lengths and a window, in an int.
-constexpr int kMaxWindow = 1 << 29;
 
 Key precision_key() {
   Key key{.name = "precision", .fallback = "exact"};

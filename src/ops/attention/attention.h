@@ -29,7 +29,11 @@ enum Scalar : std::uint8_t {
   kSoftcap,    // softcap: scores become cap * tanh(score / cap), before masking
   kMaxSeqLen,  // packed: no sequence has more queries
   kMaxKvLen,   // packed and not paged: no sequence has more keys
+  kWindow,     // window: this call's own, or 0
 };
+
+// Positions add two lengths and a window, in an int.
+inline constexpr int kMaxWindow = 1 << 29;
 
 // A problem's keys, typed and with their defaults. For packed batches, and where each sequence has
 // its own key length, seq_len and kv_len are the maxima.

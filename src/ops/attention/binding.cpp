@@ -37,6 +37,16 @@ int longest(double hint, int total) {
   return hint >= 1 && hint < total ? static_cast<int>(hint) : total;
 }
 
+int window_of(const Shape& family, double given) {
+  if (given == 0) return family.window;
+  if (family.window == 0) throw Error(ErrorKind::usage, "a call's window needs the key window");
+  if (!(given >= 1 && given <= kMaxWindow) || given != std::floor(given)) {
+    throw Error(ErrorKind::usage, "window must be a whole number from 1 to {}, not {}", kMaxWindow,
+                given);
+  }
+  return static_cast<int>(given);
+}
+
 }  // namespace
 
 Binding::Binding(const Shape& family, const Arguments& arguments) : shape(family) {
@@ -48,7 +58,7 @@ Binding::Binding(const Shape& family, const Arguments& arguments) : shape(family
   parameters.batch = shape.batch;
   parameters.seq_len = shape.seq_len;
   parameters.kv_len = shape.kv_len;
-  parameters.window = shape.window;
+  shape.window = parameters.window;
 }
 
 void Binding::bind_queries(const Arguments& arguments) {
@@ -147,6 +157,7 @@ void Binding::bind_extras(const Arguments& arguments) {
 void bind_scalars(const Shape& shape, const Arguments& arguments,
                   kernel::AttentionParameters& parameters) {
   using std::numbers::log2e;
+  parameters.window = window_of(shape, arguments.scalars[kWindow]);
   const double given = arguments.scalars[kScale];
   const double scale = given == 0 ? 1 / std::sqrt(shape.head_dim) : given;
   parameters.scale = positive_float("scale", scale, scale * log2e);

@@ -175,7 +175,8 @@ enum TwAttentionScalar {
   TW_ATTENTION_SCALE = 0,        // 0 means 1 / sqrt(head_dim)
   TW_ATTENTION_SOFTCAP = 1,      // softcap: scores become cap * tanh(score / cap)
   TW_ATTENTION_MAX_SEQ_LEN = 2,  // packed: no sequence has more queries
-  TW_ATTENTION_MAX_KV_LEN = 3    // packed without page_size: no sequence has more keys
+  TW_ATTENTION_MAX_KV_LEN = 3,   // packed without page_size: no sequence has more keys
+  TW_ATTENTION_WINDOW = 4        // window: this call's, if it differs from the family's
 };
 
 enum TwRotaryTensor {
