@@ -72,6 +72,8 @@ configure() {
   install_packages g++ cmake ninja-build python3 pkgconf libcli11-dev libcpp-httplib-dev \
     libfmt-dev libgmock-dev libgtest-dev libspdlog-dev libsqlite3-dev libxxhash-dev \
     nlohmann-json3-dev rapidjson-dev
+  # Boost's releases exclude each other, and any from 1.74 will do.
+  [[ -e /usr/include/boost/beast.hpp ]] || install_packages libboost-dev
   find_or_install_torch
   # A fresh cache: the paths found in another PyTorch must not survive.
   rm -f "$build_folder/CMakeCache.txt"

@@ -5,7 +5,7 @@
 #include "cli/rig.h"
 #include "cli/serve.h"
 #include "core/log.h"
-#include "service/guard.h"
+#include "service/auth.h"
 #include "service/service.h"
 #include "service/task_process.h"
 
@@ -28,7 +28,7 @@ int run_serve(const Options& options, const Shared& shared) {
     if (*seconds < 0.1 || *seconds > 3600) {
       throw Error(ErrorKind::usage, "--timeout takes 0.1 to 3600 seconds, not {}", *seconds);
     }
-    settings.patience = std::chrono::milliseconds(static_cast<int>(1000 * *seconds));
+    settings.timeout = std::chrono::milliseconds(static_cast<int>(1000 * *seconds));
   }
   service::serve(settings, [&](const std::string& url) {
     print_line(shared.json ? fmt::format(R"({{"url": "{}"}})", url) : url);

@@ -5,7 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "service/guard.h"
+#include "service/auth.h"
 
 namespace tilewright::cli {
 namespace {

@@ -11,11 +11,10 @@ EmbeddedFiles openapi_files();
 namespace service {
 
 Api::Api(State& state)
-    : state_(&state),
-      identity_(Feed(state.settings.database, state.settings.patience).identity()) {}
+    : state_(&state), identity_(Feed(state.settings.database, state.settings.timeout).identity()) {}
 
 void Api::give_up_if_stopping() const {
-  if (state_->is_stopping) throw Refusal(503, "the service is stopping");
+  if (state_->is_stopping) throw HttpError(503, "the service is stopping");
 }
 
 Response Api::health(const Request& /*request*/, const std::string& /*name*/) {
@@ -23,7 +22,7 @@ Response Api::health(const Request& /*request*/, const std::string& /*name*/) {
 }
 
 Response Api::status(const Request& /*request*/, const std::string& /*name*/) {
-  const std::shared_ptr<const Winners> winners = state_->answers.winners();
+  const std::shared_ptr<const WinnerSnapshot> winners = state_->answers.winners();
   JsonWriter json;
   json.open_object().key("version").text(TILEWRIGHT_VERSION).key("store").text(identity_);
   json.key("winners").integer(std::ssize(*winners)).key("gpus").open_array();

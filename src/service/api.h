@@ -4,8 +4,7 @@
 #include <mutex>
 #include <string>
 
-#include "service/connection.h"
-#include "service/http.h"
+#include "service/http/message.h"
 #include "service/metrics.h"
 
 namespace tilewright::service {
@@ -20,7 +19,7 @@ class Api {
   Metrics& metrics() { return metrics_; }
 
   // api_lookups.cpp
-  [[nodiscard]] bool recalls(std::string_view target) const;
+  [[nodiscard]] bool is_cached(std::string_view target) const;
   Response best(const Request& request, const std::string& name);
   Response pinned_best(const Request& request, const std::string& name);
   Response unpin(const Request& request, const std::string& name);
@@ -53,7 +52,7 @@ class Api {
 
   std::mutex import_mutex_;  // the store's own lock would give up on a long import
   std::mutex page_mutex_;
-  std::string page_;
+  std::shared_ptr<const std::string> page_;
   std::string page_revision_;
 };
 

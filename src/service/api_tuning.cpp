@@ -10,13 +10,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::size_t kMaxJsonBodyBytes = 1 << 20;
-
 std::string read_json_body(const Request& request) {
-  QueryString(request).refuse_the_rest();
-  std::string body;
-  request.read_body(kMaxJsonBodyBytes, [&](std::string_view bytes) { body += bytes; });
-  return body;
+  return {std::istreambuf_iterator<char>(request.body->read()), {}};
 }
 
 Response json_response(const Json& json, int status = 200) {
@@ -58,7 +53,7 @@ Response Api::add_wanted(const Request& request, const std::string& /*name*/) {
   const Field list = root.at("problems");
   const std::vector<Field> keys = list.elements();
   if (std::ssize(keys) > Store::kMaxWanted) {
-    throw Refusal(413, "a request may hold at most {} problems", Store::kMaxWanted);
+    throw HttpError(413, "a request may hold at most {} problems", Store::kMaxWanted);
   }
   // A machine may have ops that this one lacks, which must not hold up its other problems.
   std::vector<Problem> problems;
@@ -71,7 +66,7 @@ Response Api::add_wanted(const Request& request, const std::string& /*name*/) {
       refused.push_back({{"problem", text}, {"error", error.what()}});
     }
   }
-  const std::size_t queued = state_->wishes.add(problems, gpu, *state_->answers.winners());
+  const std::size_t queued = state_->wanted.add(problems, gpu, *state_->answers.winners());
   return json_response({{"queued", queued}, {"refused", refused}});
 }
 
@@ -79,17 +74,17 @@ Response Api::list_wanted(const Request& request, const std::string& /*name*/) {
   QueryString query(request);
   const GpuName named = query.take_gpu();
   query.refuse_the_rest();
-  const std::shared_ptr<const Winners> winners = state_->answers.winners();
+  const std::shared_ptr<const WinnerSnapshot> winners = state_->answers.winners();
   Gpu gpu = winners->resolve(named, nullptr);
   // A machine can have wanted problems before it has any record.
   for (const Gpu& wanting :
-       Feed(state_->settings.database, state_->settings.patience).wanting_gpus()) {
+       Feed(state_->settings.database, state_->settings.timeout).wanting_gpus()) {
     const bool fits = named.sm_count == 0 || named.sm_count == wanting.sm_count;
     if (!is_among(gpu, winners->known_gpus()) && wanting.name == named.name && fits) gpu = wanting;
   }
 
   std::vector<Problem> problems = state_->jobs.awaited(gpu);
-  std::ranges::move(state_->wishes.list(gpu), std::back_inserter(problems));
+  std::ranges::move(state_->wanted.list(gpu), std::back_inserter(problems));
   std::set<std::string> listed;
   Json keys = Json::array();
   for (const Problem& problem : problems) {

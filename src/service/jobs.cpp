@@ -7,7 +7,7 @@
 #include "core/json_text.h"
 #include "core/log.h"
 #include "runtime/problem_text.h"
-#include "service/http.h"
+#include "service/http/message.h"
 #include "service/task_process.h"
 
 namespace tilewright::service {
@@ -16,7 +16,7 @@ namespace {
 using Json = Jobs::Json;
 
 // Whether lookups still give each winner that an ended job names.
-bool still_holds(const Json& outcome, const Gpu& gpu, const Winners& winners) {
+bool still_holds(const Json& outcome, const Gpu& gpu, const WinnerSnapshot& winners) {
   const bool is_local = is_among(gpu, winners.local_gpus());
   return outcome["state"] == "done" &&
          std::ranges::all_of(outcome["results"], [&](const Json& row) {
@@ -29,7 +29,7 @@ bool still_holds(const Json& outcome, const Gpu& gpu, const Winners& winners) {
 
 }  // namespace
 
-Jobs::Jobs(Settings settings, const Answers& answers)
+Jobs::Jobs(Settings settings, const AnswerCache& answers)
     : settings_(std::move(settings)), answers_(&answers) {
   for (const Ledger::Job& stored : ledger().open_jobs()) {
     try {
@@ -42,7 +42,7 @@ Jobs::Jobs(Settings settings, const Answers& answers)
 }
 
 std::unique_lock<std::timed_mutex> Jobs::lock_for_writing() {
-  std::unique_lock lock(writing_mutex_, settings_.patience);
+  std::unique_lock lock(writing_mutex_, settings_.timeout);
   if (!lock) throw Error(ErrorKind::storage, "the store is locked, and other jobs wait for it");
   return lock;
 }
@@ -55,13 +55,14 @@ void Jobs::open(const Ledger::Job& stored, std::size_t workloads) {
 }
 
 Jobs::Submitted Jobs::submit(const Task& task) {
-  const std::shared_ptr<const Winners> winners = answers_->winners();
+  const std::shared_ptr<const WinnerSnapshot> winners = answers_->winners();
   const Gpu gpu = winners->resolve(task.gpu, &task.workloads.front().problem);
   const bool is_local = is_among(gpu, winners->local_gpus());
   if (!is_local && (task.options.is_forced || !is_among(gpu, winners->known_gpus()))) {
-    throw Refusal(422, "this machine has no '{}' of {} SMs, {}", gpu.name, gpu.sm_count,
-                  task.options.is_forced ? "so a tuning cannot be forced"
-                                         : "and none has sent records; /v1/status lists the GPUs");
+    throw HttpError(422, "this machine has no '{}' of {} SMs, {}", gpu.name, gpu.sm_count,
+                    task.options.is_forced
+                        ? "so a tuning cannot be forced"
+                        : "and none has sent records; /v1/status lists the GPUs");
   }
   Ledger::Job job{new_run_id(), "", utc_timestamp(), gpu, task.text()};
   job.key = content_hash(fmt::format("{} {} {} {}", gpu.name, gpu.arch, gpu.sm_count, job.request));
@@ -69,7 +70,7 @@ Jobs::Submitted Jobs::submit(const Task& task) {
   const auto writing = lock_for_writing();
   if (std::optional<Json> equal = equal_job(job.key, task, gpu)) return {*std::move(equal), false};
   if (const auto [queued, running] = counts(); queued + running >= kMaxOpen) {
-    throw Refusal(429, "{} jobs are open, which is the limit", kMaxOpen);
+    throw HttpError(429, "{} jobs are open, which is the limit", kMaxOpen);
   }
   ledger().add_job(job);
   open(job, task.workloads.size());
@@ -113,7 +114,7 @@ Json Jobs::describe(const std::string& id) const {
     if (job != open_.end()) return view_of(*job);
   }
   if (const auto outcome = ledger().outcome_of(id)) return parse_json(*outcome);
-  throw Refusal(404, "there is no job '{}'", id);
+  throw HttpError(404, "there is no job '{}'", id);
 }
 
 Json Jobs::describe_open() const {
@@ -206,7 +207,7 @@ std::vector<Ledger::Job> Jobs::remote_jobs() const {
 }
 
 std::vector<Problem> Jobs::awaited(const Gpu& gpu) const {
-  const std::shared_ptr<const Winners> winners = answers_->winners();
+  const std::shared_ptr<const WinnerSnapshot> winners = answers_->winners();
   std::vector<Problem> problems;
   for (const Ledger::Job& job : remote_jobs()) {
     if (!job.gpu.is_same_kind(gpu) || std::ssize(problems) >= Store::kMaxWanted) continue;
@@ -226,7 +227,7 @@ void Jobs::settle_awaited() {
 
 // Needs the lock for writing.
 void Jobs::settle(const Ledger::Job& job) {
-  const std::shared_ptr<const Winners> winners = answers_->winners();
+  const std::shared_ptr<const WinnerSnapshot> winners = answers_->winners();
   const Task task = parse_task(job.request);
   Json results = Json::array();
   for (const Workload& workload : task.workloads) {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "service/answers.h"
+#include "service/answer_cache.h"
 #include "service/task.h"
 #include "store/ledger.h"
 
@@ -24,15 +24,15 @@ class Jobs {
   static constexpr std::size_t kMaxOpen = 256;
 
   // Takes up the jobs that an earlier run left open.
-  Jobs(Settings settings, const Answers& answers);
+  Jobs(Settings settings, const AnswerCache& answers);
 
   struct Submitted {
     Json job;
     bool is_new;
   };
-  // Throws Refusal if the queue is full.
+  // Throws HttpError if the queue is full.
   Submitted submit(const Task& task);
-  // These throw Refusal if there is no such job.
+  // These throw HttpError if there is no such job.
   [[nodiscard]] Json describe(const std::string& id) const;
   Json cancel(const std::string& id);
   // Oldest first, and without their results.
@@ -66,7 +66,7 @@ class Jobs {
     Json results = Json::array();
   };
 
-  [[nodiscard]] Ledger ledger() const { return {settings_.database, settings_.patience}; }
+  [[nodiscard]] Ledger ledger() const { return {settings_.database, settings_.timeout}; }
   [[nodiscard]] std::unique_lock<std::timed_mutex> lock_for_writing();
   [[nodiscard]] std::vector<Ledger::Job> remote_jobs() const;
   [[nodiscard]] std::optional<Json> equal_job(const std::string& key, const Task& task,
@@ -77,7 +77,7 @@ class Jobs {
   static Json view_of(const Job& job);
 
   Settings settings_;
-  const Answers* answers_;
+  const AnswerCache* answers_;
   std::timed_mutex writing_mutex_;  // held while the store is waited for, as `mutex_` never is
   mutable std::mutex mutex_;
   std::condition_variable_any arrived_;

@@ -88,7 +88,7 @@ std::string Metrics::text(const State& state) const {
   page.open("tilewright_jobs", "gauge", "Jobs that have not ended.");
   page.add(R"({state="queued"})", queued);
   page.add(R"({state="running"})", running);
-  page.gauge("tilewright_wanted", "Problems that wait for an idle GPU.", state.wishes.size());
+  page.gauge("tilewright_wanted", "Problems that wait for an idle GPU.", state.wanted.size());
   page.gauge("tilewright_winners", "The store's winners.", state.answers.winners()->size());
   page.gauge("process_resident_memory_bytes", "Resident memory.", resident_bytes());
   page.gauge("process_open_fds", "Open files and connections.", open_files());

@@ -3,8 +3,8 @@
 #include <string>
 
 #include "core/problem.h"
-#include "service/http.h"
-#include "service/winners.h"
+#include "service/http/message.h"
+#include "service/winner_snapshot.h"
 
 namespace tilewright::service {
 

@@ -1,38 +1,63 @@
 #include "service/router.h"
 
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <optional>
 
 #include "core/log.h"
-#include "service/guard.h"
+#include "formats/jsonl.h"
+#include "service/auth.h"
+#include "service/query_string.h"
 
 namespace tilewright::service {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+constexpr std::uint64_t kMaxJsonBodyBytes = 1 << 20;
+constexpr std::uint64_t kMaxRecordsBodyBytes = std::uint64_t{4} << 30;
+
+// A body that is no JSONL at all need not arrive whole to be refused.
+class LineLimit {
+ public:
+  void operator()(std::string_view bytes) {
+    const std::size_t last = bytes.rfind('\n');
+    lines_ += std::ranges::count(bytes, '\n');
+    length_ = last == bytes.npos ? length_ + bytes.size() : bytes.size() - last;
+    if (length_ <= 2 * kMaxRowBytes) return;
+    throw HttpError(400, "body:{}: the line is longer than {} bytes", lines_ + 1, kMaxRowBytes);
+  }
+
+ private:
+  std::size_t lines_ = 0;
+  std::size_t length_ = 0;
+};
+
 struct Route {
   std::string_view method;
   std::string_view path;  // "{...}" stands for one segment
-  Lane lane;
+  Pool pool;
   Response (Api::*respond)(const Request&, const std::string&);
   Audience audience = Audience::programs;
 };
 
-constexpr std::array kRoutes{Route{"GET", "/v1/best", Lane::search, &Api::best},
-                             Route{"GET", "/v1/pins/{name}/best", Lane::store, &Api::pinned_best},
-                             Route{"DELETE", "/v1/pins/{name}", Lane::store, &Api::unpin},
-                             Route{"GET", "/v1/jobs", Lane::store, &Api::list_jobs},
-                             Route{"POST", "/v1/jobs", Lane::store, &Api::add_job},
-                             Route{"GET", "/v1/jobs/{id}", Lane::store, &Api::show_job},
-                             Route{"DELETE", "/v1/jobs/{id}", Lane::store, &Api::cancel_job},
-                             Route{"GET", "/v1/wanted", Lane::store, &Api::list_wanted},
-                             Route{"POST", "/v1/wanted", Lane::store, &Api::add_wanted},
-                             Route{"GET", "/v1/records", Lane::bulk, &Api::list_records},
-                             Route{"POST", "/v1/records", Lane::bulk, &Api::add_records},
-                             Route{"GET", "/v1/status", Lane::memory, &Api::status},
-                             Route{"GET", "/v1/openapi.yaml", Lane::memory, &Api::openapi},
-                             Route{"GET", "/healthz", Lane::memory, &Api::health, Audience::probes},
-                             Route{"GET", "/metrics", Lane::memory, &Api::show_metrics},
-                             Route{"GET", "/", Lane::bulk, &Api::page, Audience::browsers}};
+constexpr std::array kRoutes{Route{"GET", "/v1/best", Pool::search, &Api::best},
+                             Route{"GET", "/v1/pins/{name}/best", Pool::store, &Api::pinned_best},
+                             Route{"DELETE", "/v1/pins/{name}", Pool::store, &Api::unpin},
+                             Route{"GET", "/v1/jobs", Pool::store, &Api::list_jobs},
+                             Route{"POST", "/v1/jobs", Pool::store, &Api::add_job},
+                             Route{"GET", "/v1/jobs/{id}", Pool::store, &Api::show_job},
+                             Route{"DELETE", "/v1/jobs/{id}", Pool::store, &Api::cancel_job},
+                             Route{"GET", "/v1/wanted", Pool::store, &Api::list_wanted},
+                             Route{"POST", "/v1/wanted", Pool::store, &Api::add_wanted},
+                             Route{"GET", "/v1/records", Pool::store, &Api::list_records},
+                             Route{"POST", "/v1/records", Pool::bulk, &Api::add_records},
+                             Route{"GET", "/v1/status", Pool::io, &Api::status},
+                             Route{"GET", "/v1/openapi.yaml", Pool::io, &Api::openapi},
+                             Route{"GET", "/healthz", Pool::io, &Api::health, Audience::probes},
+                             Route{"GET", "/metrics", Pool::io, &Api::show_metrics},
+                             Route{"GET", "/", Pool::bulk, &Api::page, Audience::browsers}};
 
 // The segment that varies, which is empty if none does.
 std::optional<std::string_view> match(std::string_view pattern, std::string_view path) {
@@ -54,18 +79,30 @@ const Route* find_route(std::string_view method, std::string_view path) {
   return nullptr;
 }
 
+Audience audience_of(const Route* route) {
+  return route == nullptr ? Audience::programs : route->audience;
+}
+
+// Throws whatever a request can be refused for without its body.
+void check_head(const Request& request, const Route* route, std::string_view token) {
+  authorize(request, audience_of(route), token);
+  if (route == nullptr || route->method != "POST") return;
+  require_json_body(request);
+  QueryString(request).refuse_the_rest();
+}
+
 Response no_route(const Request& request) {
   std::string allowed;
   for (const Route& route : kRoutes) {
-    if (!match(route.path, request.path())) continue;
+    if (!match(route.path, request.path)) continue;
     (allowed += allowed.empty() ? "" : ", ") += route.method;
   }
   if (allowed.empty()) {
     return error_response(
-        404, fmt::format("there is no '{}'; /v1/openapi.yaml lists the routes", request.path()));
+        404, fmt::format("there is no '{}'; /v1/openapi.yaml lists the routes", request.path));
   }
   Response response = error_response(
-      405, fmt::format("{} takes {}, not {}", request.path(), allowed, request.method()));
+      405, fmt::format("{} takes {}, not {}", request.path, allowed, request.method));
   response.headers = {{"Allow", allowed}};
   return response;
 }
@@ -96,26 +133,34 @@ Response refusal(int status, std::string_view reason, Audience audience) {
 
 }  // namespace
 
-Lane Router::lane_of(std::string_view method, std::string_view target) const {
-  const Route* route = find_route(method, target.substr(0, target.find('?')));
-  if (route == nullptr) return Lane::memory;
-  return route->lane == Lane::search && api_->recalls(target) ? Lane::memory : route->lane;
+Dispatch Router::dispatch(const Request& request) const {
+  const Route* route = find_route(request.method, request.path);
+  if (route == nullptr || route->pool == Pool::io) return {};
+  if (route->pool == Pool::search && api_->is_cached(request.target)) return {};
+  try {
+    check_head(request, route, token_);
+  } catch (const std::exception&) {
+    return {};  // respond() refuses it, with no wait for its body or for a thread
+  }
+  if (route->method != "POST") return {route->pool};
+  if (route->respond == &Api::add_records) return {route->pool, kMaxRecordsBodyBytes, LineLimit()};
+  return {route->pool, kMaxJsonBodyBytes};
 }
 
 Response Router::respond(const Request& request) {
   const Clock::time_point start = Clock::now();
-  const Route* route = find_route(request.method(), request.path());
-  const Audience audience = route == nullptr ? Audience::programs : route->audience;
+  const Route* route = find_route(request.method, request.path);
+  const Audience audience = audience_of(route);
   Response response;
   try {
-    admit(request, audience, token_);
+    check_head(request, route, token_);
+    if (request.failure) std::rethrow_exception(request.failure);
     if (route == nullptr) {
       response = no_route(request);
     } else {
-      if (route->method == "POST") require_json_body(request);
-      response = (api_->*route->respond)(request, std::string(*match(route->path, request.path())));
+      response = (api_->*route->respond)(request, std::string(*match(route->path, request.path)));
     }
-  } catch (const Refusal& refused) {
+  } catch (const HttpError& refused) {
     response = refusal(refused.status(), refused.what(), audience);
   } catch (const Error& error) {
     response = refusal(status_of(error.kind()), error.what(), audience);

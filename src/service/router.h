@@ -11,7 +11,7 @@ class Router final : public Handler {
  public:
   Router(Api& api, std::string token) : api_(&api), token_(std::move(token)) {}
 
-  [[nodiscard]] Lane lane_of(std::string_view method, std::string_view target) const override;
+  [[nodiscard]] Dispatch dispatch(const Request& request) const override;
   Response respond(const Request& request) override;
 
  private:

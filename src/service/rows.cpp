@@ -20,24 +20,4 @@ std::string without_source(std::string row) {
   return format_row(*parsed.record);
 }
 
-std::fstream spool(const std::filesystem::path& database,
-                   const std::function<void(const Sink&)>& fill) {
-  const std::filesystem::path path = database.string() + "-" + new_run_id();
-  std::fstream file(path, std::ios::in | std::ios::out | std::ios::trunc | std::ios::binary);
-  const auto check = [&] {
-    if (file) return;
-    throw Error(ErrorKind::storage, "cannot write beside '{}': {}", database.string(),
-                std::generic_category().message(errno));
-  };
-  check();
-  std::filesystem::remove(path);
-  fill([&](std::string_view bytes) {
-    file.write(bytes.data(), std::ssize(bytes));
-    check();
-  });
-  file.seekg(0);
-  check();
-  return file;
-}
-
 }  // namespace tilewright::service

@@ -5,9 +5,9 @@
 #include <thread>
 
 #include "core/log.h"
-#include "service/card.h"
+#include "service/gpu_worker.h"
+#include "service/http/server.h"
 #include "service/router.h"
-#include "service/server.h"
 #include "service/state.h"
 #include "store/tables.h"
 #include "tuner/interrupt.h"
@@ -15,8 +15,10 @@
 namespace tilewright::service {
 namespace {
 
-constexpr std::chrono::milliseconds kLeastPause{250};
-constexpr int kPausesAChore = 10;  // so that a large store is not read all the time
+using tuner::Clock;
+
+constexpr std::chrono::milliseconds kMinPause{250};
+constexpr int kPausePerWork = 10;  // so that a large store is not read all the time
 constexpr int kMallocArenas = 2;
 constexpr int kMappedBytes = 1 << 20;
 
@@ -32,37 +34,36 @@ std::unique_ptr<BulkLock> claim_store(const std::filesystem::path& database) {
 }
 
 // Takes in what others write to the store, and saves what lookups have noted.
-void keep_house(State& state, const std::stop_token& stop) {
+void run_maintenance(State& state, const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any alarm;
-  std::weak_ptr<const Winners> settled;
+  std::weak_ptr<const WinnerSnapshot> settled;
   for (Clock::duration pause{};
        !alarm.wait_for(lock, stop, pause, [&] { return stop.stop_requested(); });) {
     const Clock::time_point start = Clock::now();
     try {
       state.answers.refresh();
-      const std::shared_ptr<const Winners> winners = state.answers.winners();
+      const std::shared_ptr<const WinnerSnapshot> winners = state.answers.winners();
       if (winners != settled.lock()) {
-        state.wishes.strike_tuned(*winners);
+        state.wanted.remove_tuned(*winners);
         state.jobs.settle_awaited();
         settled = winners;
       }
-      state.wishes.save(*winners);
+      state.wanted.save(*winners);
     } catch (const std::exception& error) {
       logger().warn("answering from what is in memory: {}", error.what());
     }
-    pause = std::clamp<Clock::duration>(kPausesAChore * (Clock::now() - start), kLeastPause,
-                                        8 * kLeastPause);
+    pause = std::clamp<Clock::duration>(kPausePerWork * (Clock::now() - start), kMinPause,
+                                        8 * kMinPause);
   }
 }
 
-void run_until_signalled(Server& server) {
+void wait_for_signal() {
   try {
     while (true) {
       std::this_thread::sleep_for(tuner::kPollInterval);
       tuner::throw_if_interrupted();
-      server.expire_connections();
     }
   } catch (const tuner::Interrupted&) {
     logger().info("stopping; open jobs go on at the next start");
@@ -89,21 +90,21 @@ void serve(const Settings& settings, const std::function<void(const std::string&
   Api api(state);
   Router router(api, settings.token);
   tuner::catch_interrupts();
-  Server server(address, router, settings.patience);
+  Server server(address, router, settings);
 
   std::vector<std::jthread> threads;
-  threads.emplace_back([&](const std::stop_token& stop) { keep_house(state, stop); });
+  threads.emplace_back([&](const std::stop_token& stop) { run_maintenance(state, stop); });
   const std::vector<Gpu> gpus = state.answers.winners()->local_gpus();
   for (int device = 0; device < std::ssize(gpus); ++device) {
     threads.emplace_back([&state, device, gpu = gpus[device]](const std::stop_token& stop) {
-      work_card(state, device, gpu, stop);
+      run_gpu_worker(state, device, gpu, stop);
     });
   }
   logger().info("serving {} winners from '{}', with {} GPU{} to tune on",
                 state.answers.winners()->size(), settings.database.string(), gpus.size(),
                 gpus.size() == 1 ? "" : "s");
   announce("http://" + server.address().text());
-  run_until_signalled(server);
+  wait_for_signal();
   state.is_stopping = true;
 }
 

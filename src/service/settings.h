@@ -11,7 +11,7 @@ struct Settings {
   std::string host = "127.0.0.1";
   int port = 8642;  // 0: any that is free
   std::string token{};
-  std::chrono::milliseconds patience{10'000};  // with a stalled client, or a locked store
+  std::chrono::milliseconds timeout{10'000};  // with a stalled client, or a locked store
   bool tunes_when_idle = true;
 };
 

@@ -3,9 +3,9 @@
 #include <atomic>
 
 #include "runtime/machine.h"
-#include "service/answers.h"
+#include "service/answer_cache.h"
 #include "service/jobs.h"
-#include "service/wishes.h"
+#include "service/wanted_queue.h"
 
 namespace tilewright::service {
 
@@ -14,12 +14,12 @@ struct State {
   explicit State(const Settings& given)
       : settings(given),
         answers(given, local_gpus(), loaded_toolchain()),
-        wishes(given),
+        wanted(given),
         jobs(given, answers) {}
 
   const Settings settings;
-  Answers answers;
-  Wishes wishes;
+  AnswerCache answers;
+  WantedQueue wanted;
   Jobs jobs;
   std::atomic<bool> is_stopping = false;  // long work should give up
 };

@@ -10,8 +10,9 @@
 #include "formats/jsonl.h"
 #include "runtime/machine.h"
 #include "runtime/problem_text.h"
+#include "service/http/spool.h"
 #include "service/rows.h"
-#include "service/winners.h"
+#include "service/winner_snapshot.h"
 #include "store/feed.h"
 
 namespace tilewright::service {
@@ -21,7 +22,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::size_t kBatchBytes = 8 << 20;
 constexpr std::size_t kMaxReplyBytes = 8 << 20;
-constexpr std::size_t kWantedARequest = 512;
+constexpr std::size_t kWantedPerRequest = 512;
 
 // A reply that is not as it should be is no fault of the user's.
 template <class Read>
@@ -85,9 +86,12 @@ class Sync {
   }
 
   void fetch_winners(const Pairs& query) {
-    std::fstream body = spool(options_->database,
-                              [&](const Sink& sink) { service_->get("/v1/records", query, sink); });
-    RowReader rows(body, "the service's winners");
+    Spool body(options_->database);
+    service_->get("/v1/records", query, [&](std::string_view bytes) {
+      body.append(bytes);
+      if (body.is_full()) body.flush();
+    });
+    RowReader rows(body.read(), "the service's winners");
     const Store::Imported imported = store_.import_rows([&] {
       std::optional<Row> row = rows.next();
       if (row) fetched_ids_.insert(content_hash(row->text));
@@ -121,7 +125,7 @@ class Sync {
     }
     feed_.remove_wanted(tuned, gpu);
     for (std::span<const std::string> left = untuned; !left.empty();) {
-      const auto some = left.first(std::min(left.size(), kWantedARequest));
+      const auto some = left.first(std::min(left.size(), kWantedPerRequest));
       left = left.subspan(some.size());
       const Json request{
           {"gpu", {{"name", gpu.name}, {"arch", gpu.arch}, {"sm_count", gpu.sm_count}}},

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "service/client.h"
+#include "service/http/client.h"
 
 namespace tilewright::service {
 

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "service/winners.h"
+#include "service/winner_snapshot.h"
 #include "tuner/tuner.h"
 
 namespace tilewright::service {

@@ -6,12 +6,14 @@ import select
 import socket
 import time
 from contextlib import ExitStack, suppress
+from urllib.parse import urlencode
 
 import pytest
 
 from machines import eventually, jsonl, read_reply, rotary
 
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
+LONG = b"A: " + b"b" * 3000 + b"\r\n"
 CHUNKED = "Transfer-Encoding: chunked"
 
 
@@ -39,6 +41,7 @@ BAD_REQUESTS = {
     "long URL": (b"GET /" + b"a" * 9000 + b" HTTP/1.1\r\n\r\n", 414, "8192"),
     "endless line": (b"GET /" + b"a" * 100_000, 431, "16384"),
     "endless headers": (b"GET / HTTP/1.1\r\n" + b"A: b\r\n" * 10_000, 431, "16384"),
+    "long head in pieces": (b"GET /" + b"a" * 8000 + b" HTTP/1.1\r\n" + LONG * 3 + b"\r\n", 431, "16384"),
     "no host": (b"GET /healthz HTTP/1.0\r\n\r\n", 403, "Host"),
     "two hosts": (post("/v1/jobs", "Host: other", "Content-Length: 1"), 400, "twice"),
     "no length": (post("/v1/jobs", "Connection: close"), 411, "Content-Length"),
@@ -51,6 +54,8 @@ BAD_REQUESTS = {
     "endless chunk size": (post("/v1/jobs", CHUNKED) + b"0" * 2**20, 400, "malformed"),
     "no chunk size": (post("/v1/jobs", CHUNKED) + b"{}\r\n", 400, "malformed"),
     "wrong chunk size": (post("/v1/records", CHUNKED) + b"1\r\n\nrest\r\n", 400, "malformed"),
+    "endless trailers": (post("/v1/jobs", CHUNKED) + b"0\r\n" + LONG * 50, 400, "malformed"),
+    "other framing": (post("/v1/jobs", "Transfer-Encoding: gzip"), 400, "'chunked'"),
     "two framings": (post("/v1/jobs", CHUNKED, "Content-Length: 2") + b"{}", 400, ""),
     "compressed": (post("/v1/jobs", "Content-Encoding: gzip", "Content-Length: 9"), 415, "gzip"),
     "unknown route": (post("/v1/absent", "Content-Length: 9"), 404, "/v1/absent"),
@@ -164,6 +169,65 @@ def test_a_client_that_does_not_read_is_disconnected(hub, winner):
             read_reply(connection)
             connection.sendall(HEALTH.replace(b"/healthz", path) * count)
             eventually(lambda: service.metric("process_open_fds") <= files)
+
+
+def test_clients_that_stall_in_a_body_keep_no_request_waiting(hub, winner):
+    service = hub.serve("--timeout", "600")
+    with ExitStack() as stack:
+        for path in ("/v1/jobs", "/v1/wanted", "/v1/records"):
+            for sent in [b"{", b"\n" * 100_000] * 20:
+                connection = stack.enter_context(service.connect())
+                connection.sendall(post(path, "Content-Length: 200000") + sent)
+        assert service.get("/v1/pins/run/best", **rotary(8)).status == 200
+        assert service.submit(rotary(9, gpu="H100"))["state"] == "queued"
+        assert service.get("/v1/wanted").status == 200
+        assert service.add([winner(8)])["added"] == len(service.rows()) == 1
+
+
+def test_clients_that_stall_in_a_body_are_all_cut_off(hub):
+    service = hub.serve("--timeout", "0.3")
+    files = service.metric("process_open_fds")
+    with ExitStack() as stack:
+        stalled = [stack.enter_context(service.connect()) for _ in range(40)]
+        for connection in stalled:
+            connection.sendall(post("/v1/jobs", "Content-Length: 100") + b"{")
+        assert all(read_to_end(connection)[9:12] == b"408" for connection in stalled)
+        eventually(lambda: service.metric("process_open_fds") <= files)
+
+
+def test_clients_that_do_not_read_a_download_keep_no_request_waiting(hub, winner):
+    rows = [winner(length) for length in range(1, 9)]
+    for row in rows:
+        row["tuning"]["warnings"] = ["w" * 900_000]
+    hub.add(rows)
+    service = hub.serve("--timeout", "600")
+    with ExitStack() as stack:
+        for _ in range(12):
+            connection = stack.enter_context(service.connect())
+            connection.sendall(HEALTH.replace(b"/healthz", b"/v1/records"))
+            assert connection.recv(12) == b"HTTP/1.1 200"
+        assert service.add([winner(99)])["added"] == 1
+        assert len(service.rows()) == 9
+        assert service.get("/").status == 200
+        service.stop()  # without waiting for any of them
+
+
+def test_an_http_1_0_client_gets_a_download_without_chunks(service, winner):
+    service.add([winner(8)])
+    with service.connect() as connection:
+        connection.sendall(b"GET /v1/records HTTP/1.0\r\nHost: localhost\r\n\r\n")
+        body = read_to_end(connection).partition(b"\r\n\r\n")[2]
+    assert [json.loads(body)] == service.rows()
+
+
+def test_a_url_is_percent_decoded(service):
+    keys = urlencode(rotary(8))
+    plain = service.get("/v1/best", **rotary(8), gpu="RTX 4090").json
+    for query in (f"{keys}&g%70u=RTX%204090", f"&{keys}&batch=1&&gpu=RTX+4090#part"):
+        with service.connect() as connection:
+            connection.sendall(HEALTH.replace(b"/healthz", f"/v1/%62est?{query}".encode()))
+            assert read_reply(connection).json == plain
+    assert service.request("GET", "/v1/records?%zz%4").refuses(400, "'%zz%4'")
 
 
 def test_stalled_and_idle_clients_keep_no_lookup_waiting(hub):

@@ -1,5 +1,7 @@
 import json
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from urllib.parse import urlencode
 
 import pytest
@@ -88,6 +90,33 @@ def test_every_length_is_answered_and_few_are_queued(service, winner):
     service.best(rotary(77, heads=4), gpu=HOPPER)  # another family still has room
     eventually(lambda: any("seq_len=77" in key for key in service.wanted(HOPPER)))
     assert len(service.wanted(HOPPER)) == 16 + 1
+
+
+def test_a_burst_of_untuned_problems_is_wanted_whole_when_asked_again(hub, service, winner):
+    service.add([winner(512)])
+    problems = [rotary(9, heads=heads) for heads in range(1, 601)]
+
+    def ask_all():
+        for problem in problems:
+            service.best(problem, gpu=HOPPER)
+        return len(service.wanted(HOPPER)) == len(problems)
+
+    with closing(sqlite3.connect(hub.database)) as store:
+        store.execute("BEGIN IMMEDIATE")  # so that the notes pile up
+        assert not ask_all()
+    eventually(ask_all)
+
+
+@pytest.mark.parametrize("path", ["/v1/best", "/v1/pins/run/best"])
+def test_a_problem_that_found_its_family_full_is_wanted_once_there_is_room(service, winner, path):
+    service.add([winner(512)])
+    for length in range(1, 18):
+        service.get(path, **rotary(length), gpu=HOPPER)
+    eventually(lambda: service.metric("tilewright_wanted") == 16)
+    service.add([winner(1)])
+    eventually(lambda: service.metric("tilewright_wanted") == 15)
+    service.get(path, **rotary(17), gpu=HOPPER)
+    eventually(lambda: any("seq_len=17" in key for key in service.wanted(HOPPER)))
 
 
 def test_exact_answers_and_guessed_gpus_queue_nothing(service, winner):

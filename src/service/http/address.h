@@ -14,6 +14,7 @@ class Address {
   static Address of_socket(int socket);
 
   [[nodiscard]] bool is_loopback() const;
+  [[nodiscard]] bool is_ipv6() const { return storage_.ss_family == AF_INET6; }
   // "127.0.0.1:8642", "[::1]:8642"
   [[nodiscard]] std::string text() const;
 

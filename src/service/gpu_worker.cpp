@@ -1,4 +1,4 @@
-#include "service/card.h"
+#include "service/gpu_worker.h"
 
 #include <thread>
 
@@ -17,11 +17,11 @@ using std::chrono::seconds;
 constexpr seconds kIdleAfter{1};
 constexpr seconds kRestAfterFailure{60};
 // A worker takes seconds to start, so wanted problems share one.
-constexpr std::size_t kWantedATask = 8;
+constexpr std::size_t kWantedPerTask = 8;
 
-class Card {
+class GpuWorker {
  public:
-  Card(State& state, int device, Gpu gpu, std::stop_token stop)
+  GpuWorker(State& state, int device, Gpu gpu, std::stop_token stop)
       : state_(&state), device_(device), gpu_(std::move(gpu)), stop_(std::move(stop)) {}
 
   void work() {
@@ -71,16 +71,16 @@ class Card {
   }
 
   void tune_wanted() {
-    Wishes& wishes = state_->wishes;
-    const std::vector<Problem> problems = wishes.claim(gpu_, kWantedATask);
+    WantedQueue& wanted = state_->wanted;
+    const std::vector<Problem> problems = wanted.claim(gpu_, kWantedPerTask);
     try {
       // Another program's work would spoil our timings, and we its speed.
       if (!problems.empty() && probe_().processes == 0) tune(problems);
     } catch (...) {
-      wishes.release(problems, gpu_);
+      wanted.release(problems, gpu_);
       throw;
     }
-    wishes.release(problems, gpu_);
+    wanted.release(problems, gpu_);
   }
 
   void tune(const std::vector<Problem>& problems) {
@@ -91,7 +91,7 @@ class Card {
       logger().info("wanted on device {}: {}: {}", device_, key,
                     result.value("error", result["state"].get<std::string>()));
       state_->answers.refresh();
-      state_->wishes.close(key, gpu_, result.contains("config"));
+      state_->wanted.close(key, gpu_, result.contains("config"));
     };
     run_task(task.text(), state_->settings.database, device_,
              {.should_stop = [&] { return is_stopping() || state_->jobs.has_queued(gpu_); },
@@ -108,8 +108,8 @@ class Card {
 
 }  // namespace
 
-void work_card(State& state, int device, const Gpu& gpu, const std::stop_token& stop) {
-  Card(state, device, gpu, stop).work();
+void run_gpu_worker(State& state, int device, const Gpu& gpu, const std::stop_token& stop) {
+  GpuWorker(state, device, gpu, stop).work();
 }
 
 }  // namespace tilewright::service

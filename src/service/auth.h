@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "service/http.h"
+#include "service/http/message.h"
 
 // Who may use the service: see docs/service.md.
 namespace tilewright::service {
@@ -18,11 +18,11 @@ enum class Audience : std::uint8_t {
   probes,    // needs no token
 };
 
-// Throws Refusal unless the request is from a holder of the token or, if there is none, from a
+// Throws HttpError unless the request is from a holder of the token or, if there is none, from a
 // program on this machine.
-void admit(const Request& request, Audience audience, std::string_view token);
+void authorize(const Request& request, Audience audience, std::string_view token);
 
-// Throws Refusal unless the body has one of the JSON types, which no HTML form can send.
+// Throws HttpError unless the body has one of the JSON types, which no HTML form can send.
 void require_json_body(const Request& request);
 
 }  // namespace tilewright::service

@@ -1,4 +1,4 @@
-#include "service/winners.h"
+#include "service/winner_snapshot.h"
 
 #include <algorithm>
 #include <set>
@@ -49,10 +49,11 @@ bool needs_tuning(const Answer& answer) {
   return answer.origin != Origin::exact || answer.stale.template_changed;
 }
 
-Winners::Winners(std::vector<Gpu> local, Toolchain toolchain)
+WinnerSnapshot::WinnerSnapshot(std::vector<Gpu> local, Toolchain toolchain)
     : local_(std::move(local)), toolchain_(std::move(toolchain)), catalog_(make_catalog()) {}
 
-Winners::Winners(const Winners& earlier, std::vector<Record> newer, std::vector<Gpu> known)
+WinnerSnapshot::WinnerSnapshot(const WinnerSnapshot& earlier, std::vector<Record> newer,
+                               std::vector<Gpu> known)
     : local_(earlier.local_),
       known_(std::move(known)),
       toolchain_(earlier.toolchain_),
@@ -74,7 +75,7 @@ Winners::Winners(const Winners& earlier, std::vector<Record> newer, std::vector<
   }
 }
 
-Catalog Winners::make_catalog() const {
+Catalog WinnerSnapshot::make_catalog() const {
   const auto own = [this](const Problem& problem) {
     std::vector<Record> records;
     if (const auto family = families_.find(family_of(problem)); family != families_.end()) {
@@ -85,7 +86,7 @@ Catalog Winners::make_catalog() const {
   return {own, &shipped_winners(), toolchain_};
 }
 
-Gpu Winners::stand_in(const Problem* problem) const {
+Gpu WinnerSnapshot::default_gpu(const Problem* problem) const {
   if (!local_.empty()) return local_.front();
   if (problem != nullptr) {
     const std::vector<Gpu> tuned = catalog_.gpus_of_family(*problem);
@@ -94,11 +95,11 @@ Gpu Winners::stand_in(const Problem* problem) const {
   return known_.empty() ? gpu_for_target("sm_80") : known_.front();
 }
 
-Gpu Winners::resolve(const GpuName& named, const Problem* problem) const {
+Gpu WinnerSnapshot::resolve(const GpuName& named, const Problem* problem) const {
   check_gpu_name(named.name);
   Gpu gpu;
   if (named.name.empty()) {
-    gpu = stand_in(problem);
+    gpu = default_gpu(problem);
   } else {
     const std::scoped_lock lock(mutex_);
     if (!resolved_.contains(named.name)) resolved_[named.name] = resolve_gpu(named.name, known_);
@@ -108,14 +109,14 @@ Gpu Winners::resolve(const GpuName& named, const Problem* problem) const {
   return gpu;
 }
 
-const Record* Winners::own_winner(const Problem& problem, const Gpu& gpu) const {
+const Record* WinnerSnapshot::own_winner(const Problem& problem, const Gpu& gpu) const {
   const auto family = families_.find(family_of(problem));
   if (family == families_.end()) return nullptr;
   const auto winner = family->second->find(subject_of(problem, gpu));
   return winner == family->second->end() ? nullptr : winner->second.get();
 }
 
-Answer Winners::query(const Problem& problem, const Gpu& gpu) const {
+Answer WinnerSnapshot::query(const Problem& problem, const Gpu& gpu) const {
   // Nothing outranks an exact winner, so the thousands that a family may have need no ranking.
   const Record* own = own_winner(problem, gpu);
   if (own != nullptr && find_op(problem.op).is_legal(own->config, problem, gpu)) {
@@ -129,7 +130,7 @@ Answer Winners::query(const Problem& problem, const Gpu& gpu) const {
   return catalog_.query(problem, gpu);
 }
 
-std::optional<Answer> Winners::tuned(const Problem& problem, const Gpu& gpu) const {
+std::optional<Answer> WinnerSnapshot::tuned(const Problem& problem, const Gpu& gpu) const {
   if (own_winner(problem, gpu) == nullptr && !is_shipped(subject_of(problem, gpu))) {
     return std::nullopt;
   }

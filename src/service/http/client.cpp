@@ -1,4 +1,4 @@
-#include "service/client.h"
+#include "service/http/client.h"
 
 #include <httplib.h>
 
@@ -108,10 +108,10 @@ std::unique_ptr<Client> connect_to(const std::string& url, const std::string& to
   static const std::regex form(
       R"((https?://)?((?:\[[0-9:]+\]|[-\w.]+)(?::(\d{1,5}))?)((?:/[-\w.~%]+)*)/?)",
       std::regex::icase);
-  constexpr int kMostPort = 65535;
+  constexpr int kMaxPort = 65535;
   std::smatch parts;
   if (url.size() > kMaxUrlBytes || !std::regex_match(url, parts, form) ||
-      (parts[3].matched && std::stoi(parts[3]) > kMostPort)) {
+      (parts[3].matched && std::stoi(parts[3]) > kMaxPort)) {
     throw Error(ErrorKind::usage, "'{}' is not of the form http://HOST:PORT or https://HOST/PATH",
                 url);
   }

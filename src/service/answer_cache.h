@@ -2,24 +2,26 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "service/settings.h"
-#include "service/winners.h"
+#include "service/wanted_queue.h"
+#include "service/winner_snapshot.h"
 #include "store/feed.h"
 
 namespace tilewright::service {
 
 // Keeps the store's winners in memory, and the replies that were worked out from them. Only
 // refresh() touches the file. Thread-safe.
-class Answers {
+class AnswerCache {
  public:
-  Answers(const Settings& settings, std::vector<Gpu> local, Toolchain toolchain);
+  AnswerCache(const Settings& settings, std::vector<Gpu> local, Toolchain toolchain);
 
-  [[nodiscard]] std::shared_ptr<const Winners> winners() const;
+  [[nodiscard]] std::shared_ptr<const WinnerSnapshot> winners() const;
 
   // Takes in what anyone has written to the store since.
   void refresh();
@@ -27,15 +29,16 @@ class Answers {
   struct Reply {
     std::string json;
     Origin origin;
-    std::vector<std::string> families;  // a new winner in one of these may change it
+    std::vector<std::string> families;           // a new winner in one of these may change it
+    std::optional<WantedQueue::Entry> wanted{};  // if a tuning would improve on it
   };
   // Null unless the reply to that request is at hand and still right.
-  [[nodiscard]] std::shared_ptr<const Reply> recall(const std::string& request);
+  [[nodiscard]] std::shared_ptr<const Reply> find(const std::string& request);
   // Does nothing if the winners that it came from have been replaced.
-  void remember(const std::string& request, std::shared_ptr<const Reply> reply,
-                const Winners& source);
+  void insert(const std::string& request, std::shared_ptr<const Reply> reply,
+              const WinnerSnapshot& source);
 
-  // Call it for each request that recall() missed. Winners keep what they work out for a family
+  // Call it for each request that find() missed. A snapshot keeps what it works out for a family
   // or a GPU's name, and clients can name these without end.
   void count_miss();
 
@@ -52,7 +55,7 @@ class Answers {
   std::vector<Record> arrived_;  // and not yet published, should a refresh fail halfway
 
   mutable std::mutex mutex_;
-  std::shared_ptr<const Winners> winners_;
+  std::shared_ptr<const WinnerSnapshot> winners_;
   // When `recent_` is full it replaces `older_`, so what is asked for now and then stays.
   Replies recent_;
   Replies older_;

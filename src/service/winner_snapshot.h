@@ -26,11 +26,11 @@ bool is_among(const Gpu& gpu, const std::vector<Gpu>& gpus);
 std::string family_of(const Problem& problem);
 
 // The store's winners at one moment, in memory, with the shipped ones. Thread-safe.
-class Winners {
+class WinnerSnapshot {
  public:
-  Winners(std::vector<Gpu> local, Toolchain toolchain);
+  WinnerSnapshot(std::vector<Gpu> local, Toolchain toolchain);
   // The earlier ones, but for those that `newer` replace. `known` is as known_gpus() gives it.
-  Winners(const Winners& earlier, std::vector<Record> newer, std::vector<Gpu> known);
+  WinnerSnapshot(const WinnerSnapshot& earlier, std::vector<Record> newer, std::vector<Gpu> known);
 
   [[nodiscard]] const std::vector<Gpu>& local_gpus() const { return local_; }
   [[nodiscard]] const std::vector<Gpu>& known_gpus() const { return known_; }
@@ -48,7 +48,7 @@ class Winners {
 
   [[nodiscard]] Catalog make_catalog() const;
   [[nodiscard]] const Record* own_winner(const Problem& problem, const Gpu& gpu) const;
-  [[nodiscard]] Gpu stand_in(const Problem* problem) const;
+  [[nodiscard]] Gpu default_gpu(const Problem* problem) const;
 
   std::vector<Gpu> local_;
   std::vector<Gpu> known_;

@@ -10,6 +10,6 @@ struct State;
 
 // Keeps one GPU of this machine at work until it is told to stop: on one job at a time, and between
 // jobs on wanted problems.
-void work_card(State& state, int device, const Gpu& gpu, const std::stop_token& stop);
+void run_gpu_worker(State& state, int device, const Gpu& gpu, const std::stop_token& stop);
 
 }  // namespace tilewright::service

@@ -1,4 +1,4 @@
-#include "service/guard.h"
+#include "service/auth.h"
 
 #include <algorithm>
 #include <array>
@@ -6,13 +6,13 @@
 #include "core/paths.h"
 #include "core/text.h"
 #include "formats/jsonl.h"
-#include "service/address.h"
+#include "service/http/address.h"
 
 namespace tilewright::service {
 namespace {
 
-constexpr std::size_t kLeastTokenBytes = 16;
-constexpr std::size_t kMostTokenBytes = 1024;
+constexpr std::size_t kMinTokenBytes = 16;
+constexpr std::size_t kMaxTokenBytes = 1024;
 constexpr std::string_view kBase64 =
     "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
@@ -53,9 +53,9 @@ void check_token(const Request& request, Audience audience, std::string_view tok
   if (scheme == "basic" && audience == Audience::browsers) {
     given = password_of(given);
   } else if (scheme != "bearer") {
-    throw Refusal(401, "this service needs the header 'Authorization: Bearer TOKEN'");
+    throw HttpError(401, "this service needs the header 'Authorization: Bearer TOKEN'");
   }
-  if (!is_same_secret(given, token)) throw Refusal(401, "the token is wrong");
+  if (!is_same_secret(given, token)) throw HttpError(401, "the token is wrong");
 }
 
 // Another site's name can be made to lead here, and its pages then count as our own.
@@ -63,7 +63,8 @@ void check_host(const std::string& host) {
   const std::string name =
       host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
   if (name == "localhost" || is_loopback_number(name)) return;
-  throw Refusal(403, "with no token, Host must be localhost or a loopback address, not '{}'", host);
+  throw HttpError(403, "with no token, Host must be localhost or a loopback address, not '{}'",
+                  host);
 }
 
 void check_site(const Request& request, Audience audience, const std::string& host) {
@@ -76,7 +77,7 @@ void check_site(const Request& request, Audience audience, const std::string& ho
       (site.empty() || site == "none" || site == "same-origin" || is_link)) {
     return;
   }
-  throw Refusal(403, "another site's page may not use this service");
+  throw HttpError(403, "another site's page may not use this service");
 }
 
 }  // namespace
@@ -84,23 +85,23 @@ void check_site(const Request& request, Audience audience, const std::string& ho
 std::string read_token(const std::string& file) {
   std::string text = environment("TILEWRIGHT_TOKEN").value_or("");
   if (!file.empty()) {
-    text.resize(2 * kMostTokenBytes);
+    text.resize(2 * kMaxTokenBytes);
     text.resize(open_input(file).read(text.data(), std::ssize(text)).gcount());
   } else if (text.empty()) {
     return "";
   }
   const std::string_view token = trimmed(text);
-  if (token.size() < kLeastTokenBytes || token.size() > kMostTokenBytes ||
+  if (token.size() < kMinTokenBytes || token.size() > kMaxTokenBytes ||
       token.find_first_not_of(std::string(kBase64) + "-._~=") != token.npos) {
     throw Error(ErrorKind::usage,
                 "the token in {} must be {} to {} letters, digits and -._~+/= on one line; "
                 "`openssl rand -hex 32` makes one",
-                file.empty() ? "TILEWRIGHT_TOKEN" : file, kLeastTokenBytes, kMostTokenBytes);
+                file.empty() ? "TILEWRIGHT_TOKEN" : file, kMinTokenBytes, kMaxTokenBytes);
   }
   return std::string(token);
 }
 
-void admit(const Request& request, Audience audience, std::string_view token) {
+void authorize(const Request& request, Audience audience, std::string_view token) {
   const std::string host = lower_case(request.header("Host"));
   check_site(request, audience, host);
   if (token.empty()) {
@@ -115,7 +116,7 @@ void require_json_body(const Request& request) {
   const std::string header = request.header("Content-Type");
   const std::string type = lower_case(trimmed(header.substr(0, header.find(';'))));
   if (std::ranges::count(kTypes, type) != 0) return;
-  throw Refusal(415, "Content-Type must be {} or {}, not '{}'", kJson, kJsonLines, header);
+  throw HttpError(415, "Content-Type must be {} or {}, not '{}'", kJson, kJsonLines, header);
 }
 
 }  // namespace tilewright::service

@@ -1,4 +1,4 @@
-#include "service/answers.h"
+#include "service/answer_cache.h"
 
 #include <algorithm>
 #include <utility>
@@ -11,7 +11,8 @@ namespace tilewright::service {
 namespace {
 
 constexpr std::size_t kRecentBytes = 12 << 20;
-constexpr std::size_t kBytesAroundAReply = 400;
+constexpr std::size_t kReplyOverheadBytes = 600;
+constexpr std::size_t kWantedEntryBytes = 1500;
 constexpr std::size_t kMissesBeforeRenewal = 20'000;
 
 // Without what no answer shows.
@@ -24,19 +25,19 @@ Record slim(Record record) {
 
 }  // namespace
 
-Answers::Answers(const Settings& settings, std::vector<Gpu> local, Toolchain toolchain)
-    : store_(settings.database, Store::Access::read, settings.patience),
-      feed_(settings.database, settings.patience),
-      winners_(std::make_shared<Winners>(std::move(local), std::move(toolchain))) {
+AnswerCache::AnswerCache(const Settings& settings, std::vector<Gpu> local, Toolchain toolchain)
+    : store_(settings.database, Store::Access::read, settings.timeout),
+      feed_(settings.database, settings.timeout),
+      winners_(std::make_shared<WinnerSnapshot>(std::move(local), std::move(toolchain))) {
   refresh();
 }
 
-std::shared_ptr<const Winners> Answers::winners() const {
+std::shared_ptr<const WinnerSnapshot> AnswerCache::winners() const {
   const std::scoped_lock lock(mutex_);
   return winners_;
 }
 
-void Answers::refresh() {
+void AnswerCache::refresh() {
   const std::scoped_lock lock(refresh_mutex_);
   const std::int64_t revision = feed_.revision();
   if (revision == revision_) return;
@@ -54,12 +55,13 @@ void Answers::refresh() {
   revision_ = revision;
 }
 
-void Answers::publish(std::vector<Gpu> known) {
+void AnswerCache::publish(std::vector<Gpu> known) {
   std::set<std::string> changed;
   for (const Record& record : arrived_) changed.insert(family_of(record.workload.problem));
-  const std::shared_ptr<const Winners> earlier = winners();
+  const std::shared_ptr<const WinnerSnapshot> earlier = winners();
   const bool names_have_changed = known != earlier->known_gpus();
-  auto next = std::make_shared<Winners>(*earlier, std::exchange(arrived_, {}), std::move(known));
+  auto next =
+      std::make_shared<WinnerSnapshot>(*earlier, std::exchange(arrived_, {}), std::move(known));
 
   const auto is_outdated = [&](const Replies::value_type& entry) {
     return names_have_changed ||
@@ -72,7 +74,7 @@ void Answers::publish(std::vector<Gpu> known) {
   std::erase_if(older_, is_outdated);
 }
 
-std::shared_ptr<const Answers::Reply> Answers::recall(const std::string& request) {
+std::shared_ptr<const AnswerCache::Reply> AnswerCache::find(const std::string& request) {
   const std::scoped_lock lock(mutex_);
   if (const auto found = recent_.find(request); found != recent_.end()) return found->second;
   const auto node = older_.extract(request);
@@ -81,27 +83,29 @@ std::shared_ptr<const Answers::Reply> Answers::recall(const std::string& request
   return node.mapped();
 }
 
-void Answers::remember(const std::string& request, std::shared_ptr<const Reply> reply,
-                       const Winners& source) {
+void AnswerCache::insert(const std::string& request, std::shared_ptr<const Reply> reply,
+                         const WinnerSnapshot& source) {
   const std::scoped_lock lock(mutex_);
   if (&source == winners_.get()) keep(request, std::move(reply));
 }
 
-void Answers::keep(const std::string& request, std::shared_ptr<const Reply> reply) {
+void AnswerCache::keep(const std::string& request, std::shared_ptr<const Reply> reply) {
   if (recent_bytes_ > kRecentBytes) {
     older_ = std::exchange(recent_, {});
     recent_bytes_ = 0;
   }
-  recent_bytes_ += request.size() + reply->json.size() + kBytesAroundAReply;
+  recent_bytes_ += request.size() + reply->json.size() + kReplyOverheadBytes;
+  if (reply->wanted) recent_bytes_ += kWantedEntryBytes;
   recent_[request] = std::move(reply);
 }
 
-void Answers::count_miss() {
-  std::shared_ptr<const Winners> earlier;  // released after the lock
+void AnswerCache::count_miss() {
+  std::shared_ptr<const WinnerSnapshot> earlier;  // released after the lock
   const std::scoped_lock lock(mutex_);
   if (++misses_ % kMissesBeforeRenewal != 0) return;
   earlier = winners_;
-  winners_ = std::make_shared<Winners>(*earlier, std::vector<Record>{}, earlier->known_gpus());
+  winners_ =
+      std::make_shared<WinnerSnapshot>(*earlier, std::vector<Record>{}, earlier->known_gpus());
 }
 
 }  // namespace tilewright::service

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "service/http.h"
+#include "service/http/message.h"
 
 namespace tilewright::service {
 
@@ -17,7 +17,7 @@ class Client {
                            const std::string& body) = 0;
 };
 
-// Throws ErrorKind::usage for a bad URL, and ErrorKind::unavailable in a build without cpp-httplib.
+// Throws ErrorKind::usage for a bad URL.
 std::unique_ptr<Client> connect_to(const std::string& url, const std::string& token);
 
 }  // namespace tilewright::service

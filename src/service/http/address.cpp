@@ -1,18 +1,25 @@
-#include "service/address.h"
+#include "service/http/address.h"
 
 #include <arpa/inet.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <cstring>
+#include <system_error>
 
-#include "service/descriptor.h"
+#include "core/error.h"
 
 namespace tilewright::service {
 namespace {
 
-constexpr int kMostPort = 65535;
+constexpr int kMaxPort = 65535;
+
+Error failure(std::string_view attempt, int error) {
+  return {ErrorKind::unavailable, "cannot {}: {}", attempt, std::generic_category().message(error)};
+}
 
 std::pair<std::string, std::string> numbers_of(const sockaddr* address, socklen_t size) {
   std::array<char, NI_MAXHOST> host{};
@@ -33,8 +40,8 @@ bool is_loopback_number(const std::string& host) {
 }
 
 Address::Address(const std::string& host, int port) {
-  if (port > kMostPort) {
-    throw Error(ErrorKind::usage, "a port is a number up to {}, not {}", kMostPort, port);
+  if (port > kMaxPort) {
+    throw Error(ErrorKind::usage, "a port is a number up to {}, not {}", kMaxPort, port);
   }
   addrinfo wanted{};
   wanted.ai_socktype = SOCK_STREAM;
@@ -49,8 +56,9 @@ Address::Address(const std::string& host, int port) {
 
 Address Address::of_socket(int socket) {
   Address address;
-  checked(getsockname(socket, reinterpret_cast<sockaddr*>(&address.storage_), &address.size_),
-          "read a socket's address");
+  if (getsockname(socket, reinterpret_cast<sockaddr*>(&address.storage_), &address.size_) != 0) {
+    throw failure("read a socket's address", errno);
+  }
   return address;
 }
 
@@ -58,19 +66,20 @@ bool Address::is_loopback() const { return is_loopback_number(numbers_of(raw(), 
 
 std::string Address::text() const {
   const auto [host, port] = numbers_of(raw(), size_);
-  return (storage_.ss_family == AF_INET6 ? '[' + host + ']' : host) + ':' + port;
+  return (is_ipv6() ? '[' + host + ']' : host) + ':' + port;
 }
 
 int Address::listen() const {
   const std::string attempt = "listen on " + text();
-  const int listener =
-      checked(socket(storage_.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), attempt);
+  const int listener = socket(storage_.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  if (listener < 0) throw failure(attempt, errno);
   const int on = 1;
   setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   setsockopt(listener, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // connections inherit it
   if (bind(listener, raw(), size_) != 0 || ::listen(listener, SOMAXCONN) != 0) {
-    const Descriptor closed(listener);
-    checked(-1, attempt);
+    const int error = errno;
+    close(listener);
+    throw failure(attempt, error);
   }
   return listener;
 }
