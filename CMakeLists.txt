@@ -23,6 +23,7 @@ endif()
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
 include(cmake/layers.cmake)
+include(cmake/sanitizers.cmake)
 
 if(NOT TILEWRIGHT_TORCH)
   list(REMOVE_ITEM TILEWRIGHT_LAYERS worker python)
