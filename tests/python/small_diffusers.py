@@ -34,7 +34,7 @@ SETTINGS = {
     "HunyuanVideo15Transformer3D": {"image_embed_dim": WIDTH},
     "Kandinsky5Transformer3D": {"model_dim": 128, "ff_dim": 64, "time_dim": 32},
     "LatteTransformer3D": {**_PATCHES, **_TEXT, "video_length": FRAMES, "num_embeds_ada_norm": 10},
-    "LTX2VideoTransformer3D": {"audio_num_attention_heads": HEADS, "audio_cross_attention_dim": 128},
+    "LTX2VideoTransformer3D": {"audio_cross_attention_dim": 128},
     "MiniMaxH3Transformer3D": {"time_embed_hidden_dim": 32, "patch_size": (1, 1, 1)},
     "Transformer2D": {"in_channels": 32, "cross_attention_dim": WIDTH},
     "WanVACETransformer3D": {"vace_layers": [0]},
@@ -65,7 +65,10 @@ def _settings(model_class):
             small = (x for names, x in SMALL.items() if re.fullmatch(names, name))
             settings[name] = min(value, next(small, value))
     # Captions are projected to the model's own width first.
-    for name in ("caption_projection_dim", *["cross_attention_dim"] * ("caption_channels" in usual)):
+    for name in (
+        "caption_projection_dim",
+        *["cross_attention_dim"] * ("caption_channels" in usual),
+    ):
         if name in usual and "attention_head_dim" in usual:
             settings[name] = HEADS * usual["attention_head_dim"]
     if "caption_channels" in usual:
@@ -129,7 +132,11 @@ def _guesses(config):
         "text_rope_pos": [torch.arange(TEXT)],
         "prior_token_id": [torch.randint(10, (2, pixels // 4))],
         "prior_token_drop": [torch.tensor([False, True])],
-        "encoder_(attention_|hidden_states_)?mask(_2)?|text_embedding_mask(_t5)?": [padding, padding.long(), None],
+        "encoder_(attention_|hidden_states_)?mask(_2)?|text_embedding_mask(_t5)?": [
+            padding,
+            padding.long(),
+            None,
+        ],
         "pooled_(projections|embeds)": [torch.randn(2, WIDTH)],
         "(r_)?timesteps?|t": times,
         "guidance": [None, times[0]],

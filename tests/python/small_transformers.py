@@ -73,7 +73,9 @@ def model_types():
             types.setdefault(name, head)
     # Its decoder alone is a causal model, but the whole has more kinds of attention.
     for task in ("SEQ_TO_SEQ_CAUSAL_LM", "SPEECH_SEQ_2_SEQ"):
-        types |= dict.fromkeys(getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES"), HEADS[task])
+        types |= dict.fromkeys(
+            getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES"), HEADS[task]
+        )
     return types
 
 
@@ -123,7 +125,9 @@ def _shrink(settings):
     if "qk_rope_head_dim" in settings and settings.get("head_dim"):
         settings["head_dim"] = settings["qk_rope_head_dim"]
     rope = settings.get("rope_parameters") or {}
-    if "mrope_section" in rope or re.search("_vl|glm4v|glm_ocr|omni", settings.get("model_type", "")):
+    if "mrope_section" in rope or re.search(
+        "_vl|glm4v|glm_ocr|omni", settings.get("model_type", "")
+    ):
         rope["mrope_section"] = [2, 3, 3]
     return settings
 
@@ -204,7 +208,7 @@ def _whole(model, padding):
 
 
 def _in_chunks(model, cache):
-    """A prompt in two parts, so that the second meets a cache that is partly full, and two steps."""
+    """A prompt in two parts, the second of which meets a cache that is partly full; two steps."""
     if not model.can_generate():
         raise TypeError("it has no cache")
     inputs = _inputs(model, PADDING)
@@ -217,7 +221,9 @@ def _in_chunks(model, cache):
     logits = []
     for begin, end in zip([0, *ends], ends, strict=False):
         inputs["attention_mask"] = mask if is_pair else mask[:, :end]
-        output = model(**inputs, **{name: tokens[:, begin:end]}, past_key_values=cache, use_cache=True)
+        output = model(
+            **inputs, **{name: tokens[:, begin:end]}, past_key_values=cache, use_cache=True
+        )
         cache = output["past_key_values"]
         logits.append(output["logits"])
     return _without_padding({"logits": torch.cat(logits, 1)}, None if is_pair else mask)

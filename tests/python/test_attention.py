@@ -193,5 +193,7 @@ def test_ever_new_windows_are_right_and_share_their_kernels(gpu):
     qkv = dense(gpu)
     with _native.recording() as problems:
         for window in range(1, 200):
-            assert_matches_reference(tilewright.attention(*qkv, window=window), qkv, {"window": window})
+            assert_matches_reference(
+                tilewright.attention(*qkv, window=window), qkv, {"window": window}
+            )
     assert len(problems) <= 16 + 8

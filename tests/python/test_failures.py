@@ -86,7 +86,11 @@ def test_a_kernel_that_cannot_be_had_is_tried_once(cpu_with_references, monkeypa
 def run(program, **variables):
     environment = {**os.environ, **variables}
     done = subprocess.run(
-        [sys.executable, "-c", program], env=environment, capture_output=True, text=True, timeout=200
+        [sys.executable, "-c", program],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=200,
     )
     assert done.returncode == 0, done.stderr
     return done
@@ -114,7 +118,7 @@ def test_without_a_compiler_a_patch_warns_once_and_uses_pytorch(gpu, tmp_path):
 FORKED_WORKER = """
 import os, sys, traceback, torch, tilewright
 tilewright.patch()
-tilewright.query("rotary", gpu="H100", batch=1, seq_len=8, heads=1, head_dim=64, rotary_dim=32, dtype="bf16")
+tilewright.query("attention", gpu="H100", batch=1, seq_len=8, heads=1, head_dim=64, dtype="bf16")
 if os.fork() == 0:
     try:
         x = torch.randn(3, 5, 77, 64, device="cuda").bfloat16()

@@ -270,7 +270,9 @@ def test_pytorchs_own_samples(machine, dtype):
         expected = TORCH_SDPA(sample.input, *sample.args, **sample.kwargs)
         torch.manual_seed(1)
         with tilewright.patch():
-            out = functional.scaled_dot_product_attention(sample.input, *sample.args, **sample.kwargs)
+            out = functional.scaled_dot_product_attention(
+                sample.input, *sample.args, **sample.kwargs
+            )
         # The samples' scores reach hundreds, where PyTorch's own backends differ by this much.
         torch.testing.assert_close(out, expected, rtol=0.02, atol=16 * torch.finfo(dtype).eps)
     assert machine.launches() > 0

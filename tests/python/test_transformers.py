@@ -255,7 +255,9 @@ def test_a_model_that_slices_its_queries_stays_causal(cpu_with_fp32_references):
     )
     tokens = torch.randint(5, 100, (1, 20))
     ours, eager = (
-        small_transformers.make("AutoModelForCausalLM", config, name)(tokens, logits_to_keep=3).logits
+        small_transformers.make("AutoModelForCausalLM", config, name)(
+            tokens, logits_to_keep=3
+        ).logits
         for name in ("tilewright", "eager")
     )
     assert relative_error(ours, eager) < 1e-4

@@ -22,9 +22,11 @@ def register(modeling_utils: ModuleType) -> None:
     choose = model_class.get_correct_attn_implementation
 
     @functools.wraps(choose)
-    def choose_if_understood(model: Any, requested_attention: Any, *args: Any, **kwargs: Any) -> Any:
+    def choose_if_understood(
+        model: Any, requested_attention: Any, *args: Any, **kwargs: Any
+    ) -> Any:
         conventions.note_model(model)
-        if requested_attention == NAME and conventions.of_model(type(model)) is None:
+        if requested_attention == NAME and conventions.of_model(model.__class__) is None:
             note_fallback(f"{type(model).__name__}, which has attention code of its own")
             requested_attention = None  # transformers' default for this model
         return choose(model, requested_attention, *args, **kwargs)

@@ -27,7 +27,7 @@ def _is_model_code(thing: Any) -> bool:
     return not (getattr(thing, "__module__", None) or "").startswith(_FRAMEWORK)
 
 
-def _functions(thing: object) -> Iterator[FunctionType]:
+def _functions(thing: Any) -> Iterator[FunctionType]:
     """A function without its decorators, or those of a layer's class."""
     if isinstance(thing, (classmethod, staticmethod)):
         thing = thing.__func__
@@ -36,8 +36,8 @@ def _functions(thing: object) -> Iterator[FunctionType]:
         yield from _functions(getattr(thing, "__wrapped__", None))
     elif type(thing) is property:
         yield from _functions(thing.fget)
-    elif issubclass(type(thing), type) and torch.nn.Module in thing.__mro__:  # type: ignore[attr-defined]
-        for base in filter(_is_model_code, thing.__mro__):  # type: ignore[attr-defined]
+    elif issubclass(type(thing), type) and torch.nn.Module in thing.__mro__:
+        for base in filter(_is_model_code, thing.__mro__):
             for member in vars(base).values():
                 if not isinstance(member, type):
                     yield from _functions(member)

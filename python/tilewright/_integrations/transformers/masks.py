@@ -35,7 +35,7 @@ _KNOWN = {
 }
 
 
-class DescribedMask(Tensor):
+class DescribedMask(Tensor):  # type: ignore[misc]
     """A true mask, since models read, edit and pass on theirs, that also knows its pattern.
 
     It forgets the pattern at any use that could change it. A tensor made from it is a plain one.
