@@ -31,7 +31,7 @@ SMALL = {
     r"(num_|n_)?((en|de)coder_)?(attention_|query_)?heads?|num_key_value_heads": 4,
     r"(global_|swa_|index_)?head_dim|d_kv|d_head|kv_channels|v_head_dim|qk_head_dim|dim_head": 16,
     r"qk_(nope|rope)_head_dim|rotary_dim": 8,
-    r"[a-z]+_lora_rank|.*state_size|.*d_state|linear_(key|value)_head_dim|.*_per_layer_input": 16,
+    r"[a-z]+_lora_rank|.*state_size|.*d_state|linear_(key|value)_head_dim|hidden.*_layer_input": 16,
     r"linear_num_(key|value)_heads|index_n_heads": 4,
     r"(num_local|n_routed|num|moe_num|zero)_experts?(_num)?": 4,
     r"num_experts_per_tok.*|moe_topk|moe_k|top_k_experts": 2,

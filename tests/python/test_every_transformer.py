@@ -19,6 +19,11 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 TYPES = small_transformers.model_types()
 TOLERANCE = 1e-4
+# These are held to transformers' SDPA instead.
+EAGER_IS_WRONG = {
+    "moshi": "given no mask, it is not causal, though its layers say that they are",
+    "seamless_m4t_v2": "it adds a boolean mask to its scores",
+}
 
 
 @dataclasses.dataclass
@@ -41,6 +46,10 @@ def compare(name, machine):
     for way in ("padded", "chunked", "static"):
         with contextlib.suppress(Exception):  # not every model can be run in every way
             expected[way] = small_transformers.RUNS[way](eager)
+
+    if name in EAGER_IS_WRONG:
+        sdpa = small_transformers.make(TYPES[name], config, "sdpa")
+        expected = {way: small_transformers.RUNS[way](sdpa) for way in expected}
 
     tilewright.reset_counts()
     before = machine.launches()

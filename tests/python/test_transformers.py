@@ -1,6 +1,7 @@
 """Small language models with random weights, against eager attention in fp32."""
 
 import copy
+import types
 
 import pytest
 import torch
@@ -128,10 +129,10 @@ def test_a_padded_batch_compiles_to_one_graph(machine):
 
 
 EDITS = {
-    "assignment": lambda mask: mask.__setitem__((..., slice(16), slice(16)), True),
-    "through_a_view": lambda mask: mask[:, 0, :16, :16].fill_(True),
-    "through_data": lambda mask: mask.data[..., :16, :16].fill_(True),
-    "as_an_output": lambda mask: torch.ones(mask.shape, dtype=torch.bool, out=mask),
+    "assignment": lambda mask: mask.__setitem__((..., slice(9, 20), slice(9, 20)), 0),
+    "through_a_view": lambda mask: mask[:, 0, 9:20, 9:20].zero_(),
+    "through_data": lambda mask: mask.data[..., 9:20, 9:20].zero_(),
+    "as_an_output": lambda mask: torch.maximum(mask, mask[:, :, -1:].clone(), out=mask),
 }
 
 
@@ -140,8 +141,6 @@ EDITS = {
 def test_a_mask_that_a_hook_edits_is_obeyed(machine, edit, mode):
     tokens, mask = batch(machine)
     trio = Trio(machine, "llama")
-    trio.eager.set_attn_implementation("sdpa")
-    trio.exact.set_attn_implementation("sdpa")
 
     def hook(layer, args, kwargs):
         EDITS[edit](kwargs["attention_mask"])
@@ -156,17 +155,74 @@ def test_a_mask_that_a_hook_edits_is_obeyed(machine, edit, mode):
 
 def test_a_mask_that_compiled_code_edits_is_obeyed(machine):
     def hook(layer, args, kwargs):
-        kwargs["attention_mask"][..., :16, :16] = 0
+        kwargs["attention_mask"][..., 9:20, 9:20] = 0
 
     tokens, mask = batch(machine)
-    trio = Trio(machine, "gpt_oss")
-    trio.ours.set_experts_implementation("batched_mm")
+    trio = Trio(machine, "llama")
     for model in (trio.ours, trio.eager, trio.exact):
         model.model.layers[1].register_forward_pre_hook(hook, with_kwargs=True)
     trio.ours = torch.compile(trio.ours, fullgraph=True, backend=machine.backend)
     trio.assert_as_exact_as_eager(
         lambda model: model(tokens, attention_mask=mask, use_cache=False).logits[mask.bool()]
     )
+
+
+@pytest.mark.parametrize("padding", [0, 9])
+def test_layers_compiled_one_by_one_take_the_mask(machine, padding):
+    tokens, mask = batch(machine, padding)
+    trio = Trio(machine, "llama")
+    for layer in trio.ours.model.layers:
+        layer.compile(fullgraph=True, backend=machine.backend)
+    trio.assert_as_exact_as_eager(
+        lambda model: model(tokens, attention_mask=mask, use_cache=False).logits[mask.bool()]
+    )
+    assert (machine.launches(), tilewright.counts().fallbacks) == (LAYERS, {})
+
+
+def test_generate_compiles_its_steps_with_a_static_cache(machine):
+    tokens, mask = batch(machine)
+    model = Trio(machine, "mistral").ours
+    options = {"attention_mask": mask, "max_new_tokens": 6, "cache_implementation": "static"}
+    options |= {"return_dict_in_generate": True, "output_logits": True}
+    expected = model.generate(tokens, **options, disable_compile=True)
+    how = {"backend": machine.backend, "mode": None} if machine.device == "cpu" else {}
+    config = transformers.CompileConfig(fullgraph=True, **how)
+    config._compile_all_devices = True
+    out = model.generate(tokens, **options, compile_config=config)
+    assert relative_error(out.logits[1], expected.logits[1]) < 0.05
+    assert (len(out.logits), tilewright.counts().fallbacks) == (6, {})
+
+
+@pytest.mark.parametrize("padding", [0, 9])
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_training_with_checkpoints_gives_eagers_gradients(machine, padding, is_reentrant):
+    tokens, mask = batch(machine, padding)
+
+    def run(model):
+        model.train().requires_grad_().gradient_checkpointing_enable(
+            {"use_reentrant": is_reentrant}
+        )
+        model(tokens, attention_mask=mask).logits[mask.bool()].square().mean().backward()
+        return model.model.layers[0].self_attn.q_proj.weight.grad
+
+    Trio(machine, "llama").assert_as_exact_as_eager(run)
+
+
+def test_a_mask_that_only_the_kernels_need_is_never_built(machine, monkeypatch):
+    tokens, mask = batch(machine)
+    monkeypatch.setattr(transformers.masking_utils, "sdpa_mask", None)
+    Trio(machine, "gpt_oss").ours(tokens, attention_mask=mask)
+    assert machine.launches() == LAYERS
+
+
+def test_a_name_set_by_hand_on_a_model_that_expects_more_of_it_is_refused():
+    config = small_transformers.small_config("llama")
+    model = small_transformers.make("AutoModelForCausalLM", config, "tilewright")
+    model.model.layers[0].self_attn.config = types.SimpleNamespace(
+        _attn_implementation="tilewright"
+    )
+    with pytest.raises(ValueError, match=r'tilewright .*\(indices\).*"eager"'):
+        model(torch.ones(1, 4, dtype=torch.long), indices=1)
 
 
 def test_a_keyword_that_is_not_known_goes_to_transformers(machine):

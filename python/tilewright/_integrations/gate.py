@@ -35,7 +35,7 @@ def _is_exporting() -> bool:
     return torch.compiler._is_exporting_flag
 
 
-def _mode_refusal() -> str | None:
+def mode_refusal() -> str | None:
     if _inputs.is_transformed():
         return "a function transform or forward-mode differentiation"
     if has_function_mode():
@@ -50,7 +50,7 @@ def _mode_refusal() -> str | None:
 
 def refusal(*tensors: Tensor) -> str | None:
     """What rules out every kernel, whatever the tensors' shapes."""
-    if reason := _mode_refusal():
+    if reason := mode_refusal():
         return reason
     for tensor in tensors:
         if type(tensor) not in PLAIN_TYPES or tensor.is_nested:

@@ -22,7 +22,7 @@ def default_precision() -> str:
     return patched_precision or "exact"
 
 
-def as_key_mask(mask: Tensor, query: Tensor, key: Tensor) -> Tensor | None:
+def as_key_mask(mask: Any, query: Tensor, key: Tensor) -> Tensor | None:
     """`mask` as [batch, keys], if it is boolean and the same for every head and query."""
     if type(mask) not in gate.PLAIN_TYPES or mask.dtype != torch.bool or not 2 <= mask.dim() <= 4:
         return None

@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from tilewright._counts import note_fallback
-from tilewright._integrations.transformers import conventions, forward, masks
+from tilewright._integrations.transformers import forward, masks, models
 
 NAME = "tilewright"
 
@@ -25,8 +25,8 @@ def register(modeling_utils: ModuleType) -> None:
     def choose_if_understood(
         model: Any, requested_attention: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        conventions.note_model(model)
-        if requested_attention == NAME and conventions.of_model(model.__class__) is None:
+        models.note_model(model)
+        if requested_attention == NAME and not models.is_understood(model.__class__):
             note_fallback(f"{type(model).__name__}, which has attention code of its own")
             requested_attention = None  # transformers' default for this model
         return choose(model, requested_attention, *args, **kwargs)

@@ -8,7 +8,7 @@ from torch import Tensor
 from tilewright import _inputs, _ops
 from tilewright._counts import note_fallback
 from tilewright._integrations import gate, limits, patch, sdpa
-from tilewright._integrations.transformers import conventions, masks
+from tilewright._integrations.transformers import masks, models
 from tilewright._integrations.transformers.masks import Pattern
 
 _HONOURED = {"dropout", "scaling", "is_causal", "softcap", "s_aux"}
@@ -26,19 +26,18 @@ def _strange_keywords(module: torch.nn.Module, keywords: dict[str, Any]) -> list
         name
         for name, value in keywords.items()
         if not (value is None or name in _HONOURED or (name == "output_attentions" and not value))
-        and (name not in _IGNORED or conventions.eager_reads(type(module), name))
+        and (name not in _IGNORED or models.eager_reads(type(module), name))
     ]
 
 
-def _pattern_of(mask: Tensor | None, query: Tensor, key: Tensor, causal: bool) -> Pattern | None:
+def _known_pattern(mask: Tensor | None, query: Tensor, key: Tensor, causal: bool) -> Pattern | None:
     if mask is None:
         return Pattern(causal=causal, top_left=causal)
     if isinstance(mask, masks.DescribedMask):
-        fits = mask.shape == (query.size(0), 1, query.size(2), key.size(2))
-        if fits and mask.pattern is not None:
-            return mask.pattern
-    key_mask = sdpa.as_key_mask(masks.plain(mask), query, key)
-    return None if key_mask is None else Pattern(key_mask=key_mask.contiguous())
+        return (
+            mask.pattern if mask.shape == (query.size(0), 1, query.size(2), key.size(2)) else None
+        )
+    return None
 
 
 def _weigh_against_sinks(out: Tensor, lse: Tensor, sinks: Tensor) -> Tensor:
@@ -71,9 +70,12 @@ def _attempt(
         return refusal
     if sinks is not None and sinks.shape != (query.size(1),):
         return "sinks other than one for each head"
-    pattern = _pattern_of(mask, query, key, causal)
+    pattern = _known_pattern(mask, query, key, causal)
     if pattern is None:
-        return "a mask that is not causal, sliding or key padding"
+        key_mask = sdpa.as_key_mask(mask, query, key)
+        if key_mask is None:
+            return "a mask that is not causal, sliding or key padding"
+        pattern = Pattern(key_mask=key_mask.contiguous())
     try:
         outputs = _ops.general_attention(
             *(x.transpose(1, 2) for x in (query, key, value)),
@@ -87,13 +89,43 @@ def _attempt(
     return outputs[0] if sinks is None else _weigh_against_sinks(outputs[0], outputs[1], sinks)
 
 
-def _additive(mask: Tensor | None, query: Tensor, key: Tensor, causal: bool) -> Tensor | None:
-    """SDPA's mask, as eager attention takes it."""
+def _true_mask(mask: Tensor | None) -> Tensor | None:
+    return mask.true_mask() if isinstance(mask, masks.DescribedMask) else mask
+
+
+def _for_eager(mask: Tensor | None, query: Tensor, key: Tensor, causal: bool) -> Tensor | None:
+    mask = _true_mask(mask)
     if causal:
         mask = query.new_ones((1, 1, query.size(2), key.size(2)), dtype=torch.bool).tril()
     if mask is None or mask.dtype != torch.bool:
         return mask
     return torch.where(mask, query.new_zeros(()), torch.finfo(query.dtype).min)
+
+
+def _for_sdpa(
+    mask: Tensor | None, query: Tensor, key: Tensor, causal: bool
+) -> tuple[Tensor | None, bool]:
+    """The mask and `is_causal`. PyTorch's fastest kernels take no mask."""
+    pattern = _known_pattern(mask, query, key, causal)
+    if mask is None:
+        return None, causal
+    is_bare = pattern is not None and all(
+        x is None for x in (pattern.window, pattern.key_mask, pattern.kv_lens)
+    )
+    if pattern is not None and is_bare and query.size(2) in (1, key.size(2)):
+        return None, pattern.causal
+    mask = _true_mask(mask)
+    if isinstance(mask, Tensor) and mask.dtype not in (torch.bool, torch.float32):
+        mask = mask.to(query.dtype)
+    return mask, False
+
+
+def _needs_eager(layer: type, keywords: dict[str, Any], strange: list[str]) -> bool:
+    """transformers' SDPA function needs far less memory, but ignores what it does not know."""
+    return any(keywords.get(name) is not None for name in ("softcap", "s_aux")) or any(
+        name == "output_attentions" or (name != "position_bias" and models.eager_reads(layer, name))
+        for name in strange
+    )
 
 
 def attention_forward(
@@ -106,48 +138,38 @@ def attention_forward(
     **keywords: Any,
 ) -> tuple[Tensor, Tensor | None]:
     """Takes [batch, heads, tokens, head_dim], and returns [batch, tokens, heads, head_dim]."""
-    layer = type(module)
-    convention = conventions.of_config(type(getattr(module, "config", None)))
+    layer, mask = type(module), attention_mask
     causal = False
-    if convention == conventions.SDPA and attention_mask is None and query.size(2) > 1:
+    if mask is None and query.size(2) > 1:
         is_causal = keywords.get("is_causal")
-        causal = bool(getattr(module, "is_causal", True) if is_causal is None else is_causal)
+        causal = bool(getattr(module, "is_causal", False) if is_causal is None else is_causal)
 
+    is_known = models.knows_config(type(getattr(module, "config", None)))
     strange = _strange_keywords(module, keywords)
     out: Tensor | str
-    if convention is None:
+    if not is_known:
         out = f"{layer.__name__}, whose model it does not know"
     elif strange or surplus:
         out = f"the keyword {strange[0]}" if strange else "an argument without a name"
     else:
-        out = _attempt(query, key, value, attention_mask, causal, keywords)
+        out = _attempt(query, key, value, mask, causal, keywords)
     if not isinstance(out, str):
         return out, None
     note_fallback(out)
 
-    # transformers' SDPA function ignores what it does not know, but needs far less memory.
-    beyond_sdpa = [
-        name
-        for name in (*strange, "softcap", "s_aux")
-        if keywords.get(name) is not None and name != "position_bias"
-    ]
-    needs_eager = convention is None or any(
-        name in ("softcap", "s_aux", "output_attentions") or conventions.eager_reads(layer, name)
-        for name in beyond_sdpa
-    )
-    mask = None if attention_mask is None else masks.plain(attention_mask)
-    eager = conventions.eager_function(layer)
-    if eager is not None and (needs_eager or surplus):
-        return eager(
-            module, query, key, value, _additive(mask, query, key, causal), *surplus, **keywords
-        )
-    if beyond_sdpa and eager is None:
+    eager = models.eager_function(layer)
+    needs_eager = _needs_eager(layer, keywords, strange)
+    # A model that is not known may pass a keyword to us alone, and expect more than eager does.
+    is_unheeded = not is_known and any(not models.eager_reads(layer, name) for name in strange)
+    if is_unheeded or (eager is None and needs_eager):
         raise ValueError(
-            f"tilewright cannot honour {beyond_sdpa[0]} here, and {layer.__name__} has no eager "
-            'attention to fall back on: load the model with attn_implementation="eager"'
+            f"tilewright cannot honour all that {layer.__name__} passes to its attention "
+            f'({", ".join(strange or keywords)}): load the model with attn_implementation="eager"'
         )
+    if eager is not None and (needs_eager or surplus or not is_known):
+        mask = _for_eager(mask, query, key, causal)
+        return eager(module, query, key, value, mask, *surplus, **keywords)
     from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-    if convention == conventions.EAGER:
-        keywords["is_causal"] = False
+    mask, keywords["is_causal"] = _for_sdpa(mask, query, key, causal)
     return sdpa_attention_forward(module, query, key, value, mask, *surplus, **keywords)

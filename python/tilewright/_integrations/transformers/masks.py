@@ -1,13 +1,18 @@
-"""transformers' masks, with what the kernels need to know of them."""
+"""The masks that eager attention would get, with what the kernels need to know of them.
 
+SDPA's masks would not do. They are left out when they are causal, and some models' layers do not
+know that they are. Eager attention is what a model means.
+"""
+
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_map_only
 
-from tilewright._integrations.transformers import conventions
+from tilewright._integrations import gate
 
 
 class Pattern(NamedTuple):
@@ -20,12 +25,55 @@ class Pattern(NamedTuple):
     kv_lens: Tensor | None = None
 
 
-# These can neither write to a tensor, nor give out another that shares its memory.
-_HARMLESS = {
-    *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device", "is_cuda")),
-    *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.is_floating_point, Tensor.to),
-    Tensor.contiguous,
+_PROPERTIES = ("shape", "ndim", "dtype", "device", "is_cuda", "requires_grad", "is_nested")
+_METADATA = {
+    *(getattr(Tensor, name).__get__ for name in _PROPERTIES),
+    *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.is_floating_point),
 }
+
+
+def _is_inspected_by_compiler() -> bool:
+    """torch.compile itself, not the code that it traces, looks at its inputs' layout."""
+    is_traced = torch.compiler.is_dynamo_compiling()
+    return not is_traced and torch._guards.CompileContext.try_get() is not None
+
+
+class DescribedMask(Tensor):  # type: ignore[misc]
+    """Stands for a mask whose pattern is known, and which the kernels therefore need not read.
+
+    Models read, edit and pass on their masks. So any use of the values builds the true mask, acts
+    on that, and forgets the pattern.
+    """
+
+    pattern: Pattern | None
+    build: Callable[[], Tensor]
+    built: Tensor | None
+
+    def true_mask(self) -> Tensor:
+        """For a reader that is known not to write."""
+        if self.built is None:
+            self.built = self.build()
+        return self.built
+
+    def given_out(self) -> Tensor:
+        self.pattern = None
+        return self.true_mask()
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is Tensor.contiguous:
+            return args[0]
+        reads_no_value = func in _METADATA or _is_inspected_by_compiler()
+        if reads_no_value or (func is Tensor.to and isinstance(args[0], DescribedMask)):
+            with torch._C.DisableTorchFunctionSubclass():
+                result = func(*args, **kwargs)
+            if reads_no_value or result is args[0]:
+                return result
+        args, kwargs = tree_map_only(DescribedMask, DescribedMask.given_out, (args, kwargs))
+        return func(*args, **kwargs)
 
 
 _KNOWN = {
@@ -33,34 +81,6 @@ _KNOWN = {
     *("attention_mask", "local_size", "allow_is_causal_skip", "allow_is_bidirectional_skip"),
     *("config", "device", "dtype", "use_vmap"),
 }
-
-
-class DescribedMask(Tensor):  # type: ignore[misc]
-    """A true mask, since models read, edit and pass on theirs, that also knows its pattern.
-
-    It forgets the pattern at any use that could change it. A tensor made from it is a plain one.
-    """
-
-    pattern: Pattern | None = None
-
-    @classmethod
-    def __torch_function__(
-        cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if func not in _HARMLESS:
-            for argument in tree_leaves((args, kwargs)):
-                if isinstance(argument, DescribedMask):
-                    argument.pattern = None
-        with torch._C.DisableTorchFunctionSubclass():
-            return func(*args, **(kwargs or {}))
-
-
-def plain(mask: Tensor) -> Tensor:
-    """For a reader that is known not to write."""
-    if not isinstance(mask, DescribedMask):
-        return mask
-    with torch._C.DisableTorchFunctionSubclass():
-        return mask.view(mask.shape)
 
 
 def _describe(
@@ -78,7 +98,7 @@ def _describe(
     device: torch.device | str = "cpu",
     **_: object,
 ) -> Pattern | None:
-    """The pattern that these arguments of `sdpa_mask` ask for, unless no kernel has it."""
+    """The pattern that these arguments of `eager_mask` ask for, unless no kernel has it."""
     from transformers.masking_utils import (
         bidirectional_mask_function,
         causal_mask_function,
@@ -88,7 +108,7 @@ def _describe(
     padding = prepare_padding_mask(attention_mask, kv_length, kv_offset)
     key_mask = None if padding is None else padding[:, kv_offset : kv_offset + kv_length].bool()
     if key_mask is not None:
-        key_mask = key_mask.expand(batch_size, -1).contiguous()
+        key_mask = key_mask.expand(batch_size, -1).clone(memory_format=torch.contiguous_format)
     if mask_function is bidirectional_mask_function:
         return Pattern(key_mask=key_mask)
 
@@ -112,22 +132,45 @@ def _describe(
     return Pattern(causal=True, window=window, key_mask=key_mask, kv_lens=kv_lens)
 
 
-def make_mask(**arguments: Any) -> Tensor | None:
-    """The mask that the model's convention calls for."""
-    from transformers.masking_utils import eager_mask, sdpa_mask
+def _simplified(pattern: Pattern, arguments: dict[str, Any]) -> Pattern:
+    """Without what hides nothing. It looks at the padding where transformers' SDPA masks do."""
+    if pattern.window is not None and pattern.window >= arguments["kv_length"]:
+        pattern = pattern._replace(window=None)
+    may_look = not torch.compiler.is_dynamo_compiling() and (
+        arguments.get("allow_is_causal_skip", True) or arguments.get("allow_is_bidirectional_skip")
+    )
+    if pattern.key_mask is not None and may_look and pattern.key_mask.all():
+        return pattern._replace(key_mask=None)
+    return pattern
 
-    convention = conventions.of_config(type(arguments.get("config")))
-    mask: Tensor | None = (sdpa_mask if convention == conventions.SDPA else eager_mask)(**arguments)
-    if mask is None or convention is None or type(mask) is not Tensor or mask.size(1) != 1:
-        return mask
-    if mask.size(2) > 1:
-        pattern = _describe(**arguments) if _KNOWN.issuperset(arguments) else None
-    elif convention == conventions.EAGER:
-        pattern = Pattern(key_mask=mask[:, 0, 0] == 0)
-    else:
-        return mask  # a single query's boolean mask is a key mask already
+
+def _standing_in(pattern: Pattern, arguments: dict[str, Any], built: Tensor | None) -> Tensor:
+    from transformers.masking_utils import eager_mask
+
+    shape = (arguments["batch_size"], 1, arguments["q_length"], arguments["kv_length"])
+    like = {"dtype": arguments.get("dtype", torch.float32), "device": arguments.get("device")}
+    # Code that got around __torch_function__ would read NaN, and not a plausible mask.
+    mask = torch.full((), torch.nan, **like).expand(shape).as_subclass(DescribedMask)
+    # A static cache counts in place.
+    kept = {name: x.clone() if isinstance(x, Tensor) else x for name, x in arguments.items()}
+    kept["allow_is_bidirectional_skip"] = False
+    mask.pattern, mask.built, mask.build = pattern, built, functools.partial(eager_mask, **kept)
+    return mask
+
+
+def make_mask(**arguments: Any) -> Tensor | None:
+    from transformers.masking_utils import eager_mask
+
+    if gate.mode_refusal() or not _KNOWN.issuperset(arguments) or "q_length" not in arguments:
+        return eager_mask(**arguments)
+    pattern = _describe(**arguments)
     if pattern is None:
-        return mask
-    described = mask.as_subclass(DescribedMask)
-    described.pattern = pattern
-    return described
+        mask = eager_mask(**arguments)
+        if mask is None or mask.shape[1:3] != (1, 1):
+            return mask
+        return _standing_in(Pattern(key_mask=mask[:, 0, 0] == 0), arguments, mask)
+    pattern = _simplified(pattern, arguments)
+    hides_nothing = not pattern.causal and pattern.key_mask is None
+    if hides_nothing and arguments.get("allow_is_bidirectional_skip"):
+        return None
+    return _standing_in(pattern, arguments, None)

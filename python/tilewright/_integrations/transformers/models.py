@@ -1,9 +1,4 @@
-"""Which masks a model's code is right with, when its attention has a name that it does not know.
-
-transformers has two conventions. Under SDPA's, a mask is boolean, and None leaves causality to the
-attention function. Under eager's, a mask is added to the scores, and None hides nothing. A model
-follows one under our name only if it supports it, and never asks whether it has that one's name.
-"""
+"""What a model's code does under a name of attention that it does not know."""
 
 import functools
 import inspect
@@ -15,7 +10,7 @@ from typing import Any
 
 import torch
 
-SDPA, EAGER = "sdpa", "eager"
+_SDPA, _EAGER = "sdpa", "eager"
 
 # transformers' own dispatch, which knows every name.
 _FRAMEWORK = ("transformers.modeling_utils", "transformers.generation", "torch.", "builtins")
@@ -58,55 +53,50 @@ def _words(constants: Any) -> Iterator[str]:
 def _names_singled_out(module_name: str) -> set[str]:
     """The implementations that code in this module treats unlike an unknown one."""
     if module_name not in sys.modules:
-        return {SDPA, EAGER}
+        return {_SDPA, _EAGER}
     names: set[str] = set()
     for thing in list(vars(sys.modules[module_name]).values()):
-        if type(thing) is dict and isinstance(thing.get(EAGER), type):  # a layer for each name
-            return {SDPA, EAGER}
+        if type(thing) is dict and isinstance(thing.get(_EAGER), type):  # a layer for each name
+            return {_SDPA, _EAGER}
         for function in _functions(thing):
             words = set(_words([function.__code__]))
             if words & {"_attn_implementation", "attn_implementation"}:
-                names |= words & {SDPA, EAGER}
+                names |= words & {_SDPA, _EAGER}
     return names
 
 
 @functools.cache
-def of_model(model_class: Any) -> str | None:
-    """None if the model is right with neither."""
+def is_understood(model_class: Any) -> bool:
+    """Whether the model runs the code that it has for eager attention, or that for SDPA."""
     modules = {base.__module__ for base in model_class.__mro__ if _is_model_code(base)}
     singled_out = set().union(*map(_names_singled_out, modules))
-    if model_class._supports_sdpa and SDPA not in singled_out:
-        return SDPA
+    if model_class._supports_sdpa:
+        return singled_out != {_SDPA, _EAGER}
     # A model that runs on some fused kernel passes all that its attention does as arguments.
-    is_fusable = model_class._supports_sdpa or (
-        model_class._supports_attention_backend
-        and (model_class._supports_flash_attn or model_class._supports_flex_attn)
-    )
-    return EAGER if is_fusable and EAGER not in singled_out else None
+    is_fusable = model_class._supports_flash_attn or model_class._supports_flex_attn
+    return model_class._supports_attention_backend and is_fusable and _EAGER not in singled_out
 
 
 def note_model(model: Any) -> None:
-    """Masks and layers know their config, but not their model."""
+    """Layers know their config, but not their model."""
     config_class = type(model.config)
     parts = [type(getattr(model.config, name, None)) for name in model.config.sub_configs]
     for each in (config_class, *parts):
         if each.__module__ == config_class.__module__:
             _models_of_config[each].add(type(model))
-    _of_config.cache_clear()
+    _knows_config.cache_clear()
 
 
 @functools.cache
-def _of_config(config_class: type) -> str | None:
-    found = {of_model(model_class) for model_class in _models_of_config.get(config_class, ())}
-    if not found or None in found:
-        return None
-    return EAGER if EAGER in found else SDPA
+def _knows_config(config_class: type) -> bool:
+    model_classes = _models_of_config.get(config_class, set())
+    return bool(model_classes) and all(map(is_understood, model_classes))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[misc]
-def of_config(config_class: type) -> str | None:
-    """None also if no model with such a config has been made in this process."""
-    return _of_config(config_class)
+def knows_config(config_class: type) -> bool:
+    """Whether models with such a config have been made in this process, and all are understood."""
+    return _knows_config(config_class)
 
 
 @functools.cache
