@@ -3,6 +3,7 @@ find_package(nlohmann_json 3.10 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(SQLite3 REQUIRED)
+find_package(ZLIB REQUIRED)
 find_path(RAPIDJSON_FOLDER rapidjson/reader.h REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 

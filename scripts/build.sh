@@ -71,7 +71,7 @@ configure() {
   is_configured && return
   install_packages g++ cmake ninja-build python3 pkgconf libcli11-dev libcpp-httplib-dev \
     libfmt-dev libgmock-dev libgtest-dev libspdlog-dev libsqlite3-dev libxxhash-dev \
-    nlohmann-json3-dev rapidjson-dev
+    nlohmann-json3-dev rapidjson-dev zlib1g-dev
   # Boost's releases exclude each other, and any from 1.74 will do.
   [[ -e /usr/include/boost/beast.hpp ]] || install_packages libboost-dev
   find_or_install_torch

@@ -127,7 +127,7 @@ int CommandLine::run(int argc, const char* const* argv) {
     logger().error("{}; see --help", error.what());
     return kBadUsage;
   } catch (const Error& error) {
-    logger().error("{}", error.what());
+    log_error(error);
     return error.kind() == ErrorKind::usage ? kBadUsage : kFailed;
   } catch (const std::exception& error) {
     logger().error("{}", error.what());

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 
+#include "cli/output.h"
 #include "core/log.h"
 
 namespace tilewright::cli {
@@ -21,7 +22,7 @@ int for_each_workload(const Suite& suite, const std::function<void(const Workloa
           error.kind() == ErrorKind::storage) {
         throw;
       }
-      logger().error("{}: {}", workload.name, error.what());
+      log_error(error, workload.name);
       status = kFailed;
     }
   }

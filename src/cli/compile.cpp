@@ -11,6 +11,7 @@
 #include "ops/registry.h"
 #include "runtime/catalog.h"
 #include "runtime/compile_pool.h"
+#include "runtime/gpu_names.h"
 #include "runtime/machine.h"
 
 namespace tilewright::cli {
@@ -41,7 +42,8 @@ Gpu choose_gpu(const std::string& arch, const Store& store) {
   const Gpu typical = gpu_for_target(arch);
   const std::vector<Gpu> known = known_gpus(store, shipped_winners());
   const auto found = std::ranges::find(known, typical.arch, &Gpu::arch);
-  return found == known.end() ? typical : *found;
+  if (found == known.end()) return typical;
+  return std::ranges::count(local_gpus(), *found) != 0 ? *found : resolve_gpu(found->name, known);
 }
 
 std::vector<Config> choose_configs(const Options& options, const Catalog& catalog,
@@ -118,9 +120,7 @@ class Compiler {
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::compile) throw;
       // One slip in a source fails every config with the same log.
-      if (logs_.insert(error.what()).second) {
-        logger().error("{}: {}", job.config.key(), error.what());
-      }
+      if (logs_.insert(error.what()).second) log_error(error, job.config.key());
       return false;
     }
     // Others can go on without the cache, but filling it is this command's whole job.

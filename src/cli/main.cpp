@@ -1,8 +1,12 @@
+#include <csignal>
+
 #include "cli/commands.h"
 #include "cli/serve.h"
 
 int main(int argc, char** argv) {
   namespace cli = tilewright::cli;
+  // A write past `ulimit -f` then fails as on a full disk, and is cleared up after.
+  std::signal(SIGXFSZ, SIG_IGN);
   if (const auto status = cli::run_if_task({argv, argv + argc})) return *status;
   cli::CommandLine command_line;
   for (const auto add : {cli::add_tune_command, cli::add_query_command, cli::add_bench_command,

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <sstream>
 #include <system_error>
 #include <utility>
 
 #include "core/error.h"
 #include "core/json_text.h"
+#include "core/log.h"
+#include "core/text.h"
 
 namespace tilewright::cli {
 namespace {
@@ -15,12 +18,6 @@ namespace {
 [[noreturn]] void fail_to_write() {
   throw Error(ErrorKind::storage, "cannot write the output: {}",
               std::generic_category().message(errno));
-}
-
-// Names come from files, and a control character could break a row or drive the terminal.
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, '?');
-  return text;
 }
 
 }  // namespace
@@ -36,6 +33,22 @@ void print_json(const nlohmann::ordered_json& value) { print_line(dump_json(valu
 
 void flush_output() {
   if (std::fflush(stdout) != 0) fail_to_write();
+}
+
+void log_error(const Error& error, std::string_view subject) {
+  const std::string prefix = subject.empty() ? "" : fmt::format("{}: ", subject);
+  if (error.kind() != ErrorKind::compile && error.kind() != ErrorKind::device) {
+    logger().error("{}{}", prefix, error.what());
+    return;
+  }
+  std::istringstream lines(error.what());
+  std::string line;
+  std::getline(lines, line);
+  logger().error("{}{}", prefix, line);
+  while (std::getline(lines, line)) {
+    std::ranges::replace(line, '\t', ' ');
+    if (!line.empty()) logger().error("| {}", line);
+  }
 }
 
 std::string format_duration(double milliseconds) {
@@ -56,7 +69,7 @@ Table::Table(std::vector<Column> columns) : columns_(std::move(columns)) {
 
 void Table::add_row(std::vector<std::string> cells) {
   cells.resize(columns_.size());
-  for (std::string& cell : cells) cell = printable(std::move(cell));
+  for (std::string& cell : cells) cell = printable(cell);
   rows_.push_back(std::move(cells));
 }
 

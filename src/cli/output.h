@@ -5,12 +5,18 @@
 #include <string_view>
 #include <vector>
 
+#include "core/error.h"
+
 namespace tilewright::cli {
 
 // Data goes to stdout through these, which throw ErrorKind::storage if it cannot be written.
 void print_line(std::string_view line);
 void print_json(const nlohmann::ordered_json& value);  // on one line
 void flush_output();
+
+// On stderr, after the name of what failed. A compiler's log keeps its lines, each set off by a
+// bar.
+void log_error(const Error& error, std::string_view subject = {});
 
 // "35.6 us", "72.9 ms", "1.20 s"
 std::string format_duration(double milliseconds);

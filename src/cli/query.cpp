@@ -24,7 +24,7 @@ Gpu stand_in_gpu(const Suite& suite, const Catalog& catalog, const Store& store)
     if (!tuned.empty()) return tuned.front();
   }
   const std::vector<Gpu> known = known_gpus(store, shipped_winners());
-  return known.empty() ? gpu_for_target("sm_80") : known.front();
+  return known.empty() ? gpu_for_target("sm_80") : resolve_gpu(known.front().name, known);
 }
 
 Gpu choose_gpu(const Options& options, const Suite& suite, const Store& store,

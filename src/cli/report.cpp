@@ -1,12 +1,11 @@
 #include "report/report.h"
 
-#include <cerrno>
-#include <fstream>
 #include <memory>
 #include <system_error>
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/output_file.h"
 #include "cli/row_filter.h"
 #include "core/log.h"
 
@@ -18,14 +17,6 @@ struct Options {
   std::string note;
   RowFilter filter;
 };
-
-void write_file(const std::string& path, const std::string& bytes) {
-  std::ofstream file(path, std::ios::binary);
-  if (file) (file << bytes).flush();
-  if (file) return;
-  throw Error(ErrorKind::storage, "cannot write '{}': {}", path,
-              std::generic_category().message(errno));
-}
 
 int run_report(Options& options, const Shared& shared) {
   if (options.output.empty()) {
@@ -39,7 +30,7 @@ int run_report(Options& options, const Shared& shared) {
   if (options.output == "-") {
     print_line(page);
   } else {
-    write_file(options.output, page);
+    replace_file(options.output, page);
     logger().info("wrote {} ({} KB)", options.output, page.size() / 1000);
   }
   return kDone;

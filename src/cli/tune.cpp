@@ -81,7 +81,7 @@ class ProgressOnStderr final : public tuner::Progress {
   void screened(const Workload& workload, std::size_t done, std::size_t of) override {
     if (!is_live_) return;
     fmt::print(stderr, "\033[K[{}/{}] {}: config {} of {}\r", finished_ + 1, workloads_,
-               workload.name, done, of);
+               printable(workload.name), done, of);
   }
 
   void finished(const Result& result) override {
@@ -90,7 +90,7 @@ class ProgressOnStderr final : public tuner::Progress {
         fmt::format("{}[{}/{}] {}", prefix_, ++finished_, workloads_, result.workload.name);
     if (result.verdict == Verdict::reused) return;
     if (result.error) {
-      logger().error("{}: {}", name, result.error->what());
+      log_error(*result.error, name);
     } else if (result.verdict == Verdict::out_of_time) {
       logger().warn("{}: not tuned, as the budget is spent", name);
     } else if (result.winner) {
@@ -183,7 +183,7 @@ void print_batch(const Batch& batch, bool has_many_cards, bool as_json) {
     print_json({{"gpu", batch.gpu.name}, {"workloads", rows}});
     return;
   }
-  if (has_many_cards) print_line(batch.gpu.name);
+  if (has_many_cards) print_line(printable(batch.gpu.name));
   print_table(batch.results, has_many_cards);
 }
 

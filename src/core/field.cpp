@@ -11,6 +11,11 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 bool fits_int64(const Json& value) {
+  if (value.is_number_float()) {
+    constexpr double kMostExact = 0x1p53;
+    const auto number = value.get<double>();
+    return std::abs(number) <= kMostExact && number == std::trunc(number);
+  }
   return value.is_number_integer() &&
          (!value.is_number_unsigned() || value.get<std::uint64_t>() <= INT64_MAX);
 }
@@ -38,6 +43,15 @@ std::vector<Field> Field::members() const {
   return members;
 }
 
+std::vector<Field> Field::filled_members() const {
+  std::vector<Field> filled = members();
+  std::erase_if(filled, [](const Field& member) {
+    return member.json().is_null() ||
+           (member.json().is_number_float() && std::isnan(member.number()));
+  });
+  return filled;
+}
+
 std::vector<Field> Field::elements() const {
   if (!value_->is_array()) refuse("an array");
   std::vector<Field> elements;
@@ -52,8 +66,10 @@ const std::string& Field::text() const {
 }
 
 bool Field::boolean() const {
-  if (!value_->is_boolean()) refuse("true or false");
-  return value_->get<bool>();
+  if (value_->is_boolean()) return value_->get<bool>();
+  // pandas makes numbers of a column of flags that has a gap.
+  if (!value_->is_number() || (number() != 0 && number() != 1)) refuse("true or false");
+  return number() == 1;
 }
 
 double Field::number() const {

@@ -24,12 +24,15 @@ class Field {
   // Empty if the key is absent or null.
   [[nodiscard]] std::optional<Field> find(std::string_view key) const;
   [[nodiscard]] std::vector<Field> members() const;
+  // Without those that are null or NaN, which is how a table gives back a key that was left out.
+  [[nodiscard]] std::vector<Field> filled_members() const;
   [[nodiscard]] std::vector<Field> elements() const;
 
   [[nodiscard]] const std::string& text() const;
   [[nodiscard]] bool boolean() const;
   [[nodiscard]] double number() const;
   [[nodiscard]] double duration() const;  // finite and not negative
+  // 8.0 will do for 8.
   [[nodiscard]] std::int64_t integer(std::int64_t least = INT64_MIN,
                                      std::int64_t most = INT64_MAX) const;
   [[nodiscard]] int count() const { return static_cast<int>(integer(0, INT32_MAX)); }

@@ -192,7 +192,8 @@ void parse_json_over(Json& tree, std::string_view text, const ObjectObserver& ob
   }
   // The parser would take it for the end, and drop the rest unread.
   if (const std::size_t nul = text.find('\0'); nul != text.npos) {
-    throw JsonError(1 + std::ranges::count(text.substr(0, nul), '\n'), "not JSON: a NUL byte");
+    throw JsonError(1 + std::ranges::count(text.substr(0, nul), '\n'),
+                    "not JSON: a NUL byte, as in a binary file, an archive or UTF-16");
   }
   TreeWriter(text, tree, observer).write();
 }

@@ -1,10 +1,7 @@
 #include "formats/jsonl.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <filesystem>
 #include <string_view>
-#include <system_error>
 #include <utility>
 
 #include "core/error.h"
@@ -59,19 +56,6 @@ std::vector<Row> parse_lines(std::string_view lines, const std::string& origin,
 
 }  // namespace
 
-std::ifstream open_input(const std::string& path) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(path, ignored)) {
-    throw Error(ErrorKind::usage, "cannot read '{}': it is a folder", path);
-  }
-  std::ifstream file(path, std::ios::binary);
-  if (!file) {
-    throw Error(ErrorKind::usage, "cannot read '{}': {}", path,
-                std::generic_category().message(errno));
-  }
-  return file;
-}
-
 RowReader::RowReader(std::istream& input, std::string origin)
     : input_(&input), origin_(std::move(origin)), line_(kMaxRowBytes + sizeof "\r") {}
 
@@ -122,8 +106,8 @@ std::optional<Row> RowFiles::next() {
     if (std::optional<Row> row = reader_ ? reader_->next() : std::nullopt) return row;
     if (opened_ == paths_.size()) return std::nullopt;
     const std::string& path = paths_[opened_++];
-    file_ = open_input(path == "-" ? "/dev/stdin" : path);
-    reader_.emplace(file_, path == "-" ? "stdin" : path);
+    file_.emplace(path == "-" ? "/dev/stdin" : path);
+    reader_.emplace(*file_, path == "-" ? "stdin" : path);
   }
 }
 

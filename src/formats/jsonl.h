@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <fstream>
 #include <future>
 #include <istream>
 #include <optional>
@@ -10,12 +9,10 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/input_file.h"
 #include "formats/row.h"
 
 namespace tilewright {
-
-// Throws ErrorKind::usage, with the reason. A pipe will do.
-std::ifstream open_input(const std::string& path);
 
 // Reads rows in order and in bounded memory; a long input is parsed on several threads. It passes
 // over blank lines, byte order marks, carriage returns, and the bars around a row from a table.
@@ -51,7 +48,7 @@ class RowFiles {
  private:
   std::vector<std::string> paths_;
   std::size_t opened_ = 0;
-  std::ifstream file_;
+  std::optional<InputFile> file_;
   std::optional<RowReader> reader_;
 };
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <ctime>
 #include <utility>
@@ -45,7 +46,7 @@ std::string read_timestamp(const Field& field) {
 
 // The members of `wl` that are an op's keys.
 std::vector<Field> problem_fields(const Field& workload) {
-  std::vector<Field> fields = workload.members();
+  std::vector<Field> fields = workload.filled_members();
   std::erase_if(fields, [](const Field& field) {
     return field.name() == "name" || field.name() == "device" || field.name() == "seed";
   });
@@ -114,20 +115,23 @@ void read_candidate(const Field& tuning, Record& record) {
   record.config.template_name = tuning.at("template").text();
   record.template_hash = tuning.at("template_hash").text();
   const Field config = tuning.at("config");
-  for (const Field& parameter : config.members()) {
+  for (const Field& parameter : config.filled_members()) {
     record.config.parameters.emplace(parameter.name(), parameter.integer());
   }
 }
 
-std::optional<Accuracy> read_accuracy(const Field& corr) {
+// Writers of strict JSON spell NaN as null. In a result that passed, null is a key left out.
+std::optional<Accuracy> read_accuracy(const Field& corr, bool has_passed) {
   const std::vector<Field> members = corr.members();
-  if (members.empty()) return std::nullopt;
+  const auto is_null = [](const Field& member) { return member.json().is_null(); };
+  if (std::ranges::all_of(members, is_null)) return std::nullopt;
   Accuracy accuracy{corr.at("rtol").number(), corr.at("atol").number(), {}, corr.at("ref").text()};
   accuracy.errors.reserve(members.size());
   for (const Field& member : members) {
     const std::string_view name = member.name();
     if (name == "ok" || name == "rtol" || name == "atol" || name == "ref") continue;
-    accuracy.errors.emplace_back(name, member.number());
+    if (is_null(member) && has_passed) continue;
+    accuracy.errors.emplace_back(name, is_null(member) ? NAN : member.number());
   }
   return accuracy;
 }
@@ -141,7 +145,9 @@ void read_figures(const Field& figures, Record& record) {
   }
   if (const auto time = figures.find("compile_ms")) record.compile_ms = time->duration();
   if (const auto bytes = figures.find("peak_bytes")) record.peak_bytes = bytes->integer(0);
-  record.accuracy = read_accuracy(figures.at("corr"));
+  if (const auto corr = figures.find("corr")) {
+    record.accuracy = read_accuracy(*corr, record.status == Status::ok);
+  }
 }
 
 void read_outcome(const Field& row, const Field& tuning, Record& record) {

@@ -11,7 +11,7 @@
 #include "core/embedded.h"
 #include "core/field.h"
 #include "core/json_text.h"
-#include "formats/jsonl.h"
+#include "formats/input_file.h"
 #include "ops/added_ops.h"
 #include "ops/manifest/loading.h"
 #include "ops/manifest/manifest_op.h"
@@ -66,7 +66,7 @@ Workload named(const Workload& workload) {
 
 Values values_of(const Field& object) {
   Values values;
-  for (const Field& member : object.members()) {
+  for (const Field& member : object.filled_members()) {
     if (!values.emplace(lower_case(member.name()), member.key_value()).second) {
       throw Error(ErrorKind::usage, "'{}' is given twice, in different letter case", member.name());
     }
@@ -188,10 +188,7 @@ bool is_suite(const std::string& word) {
 }
 
 std::string read_text(const std::string& path) {
-  std::ifstream file = open_input(path);
-  std::string text(kMaxSuiteBytes + 1, '\0');
-  text.resize(file.read(text.data(), std::ssize(text)).gcount());
-  return text;
+  return InputFile(path).read_up_to(kMaxSuiteBytes);
 }
 
 // Null if the file is no manifest. From now on the op's name means this file.

@@ -1,86 +1,117 @@
 #include "formats/t4.h"
 
-#include <array>
+#include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <map>
-#include <memory>
 
 #include "core/error.h"
 #include "core/field.h"
 #include "core/json_text.h"
-#include "cuda/library.h"
-#include "formats/jsonl.h"
+#include "core/text.h"
+#include "formats/input_file.h"
 
 namespace tilewright {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-// zlib passes plain files through. It is loaded here, so that the runtime library needs none.
-std::string read_maybe_gzipped(const std::string& path) {
-  const cuda::Library zlib("libz.so.1", "cannot load zlib");
-  void* (*open)(const char* path, const char* mode) = nullptr;
-  int (*read)(void* file, void* buffer, unsigned size) = nullptr;
-  int (*close)(void* file) = nullptr;
-  zlib.bind(open, "gzopen");
-  zlib.bind(read, "gzread");
-  zlib.bind(close, "gzclose");
+constexpr double kNanosecondsInAMillisecond = 1e6;
 
-  const std::unique_ptr<void, int (*)(void*)> file(open(path.c_str(), "rb"), close);
-  std::string text;
-  std::array<char, 1 << 16> chunk{};
-  while (true) {
-    const int count = file ? read(file.get(), chunk.data(), chunk.size()) : -1;
-    if (count < 0) throw Error(ErrorKind::usage, "it cannot be read or decompressed");
-    if (count == 0) return text;
-    text.append(chunk.data(), count);
-    if (text.size() > kMaxT4Bytes) {
-      throw Error(ErrorKind::usage, "it holds more than {} MB", kMaxT4Bytes >> 20);
-    }
+// Empty if the word is no unit of time. The format's own files spell "miliseconds" with one l.
+std::optional<double> nanoseconds_in(const std::string& unit) {
+  static const std::map<std::string, double> units{
+      {"s", 1e9},           {"sec", 1e9},         {"second", 1e9},
+      {"ms", 1e6},          {"msec", 1e6},        {"msecond", 1e6},
+      {"millisecond", 1e6}, {"milisecond", 1e6},  {"us", 1e3},
+      {"µs", 1e3},          {"μs", 1e3},          {"usec", 1e3},
+      {"usecond", 1e3},     {"microsecond", 1e3}, {"ns", 1},
+      {"nsec", 1},          {"nsecond", 1},       {"nanosecond", 1}};
+  std::string word = lower_case(unit);
+  if (word.ends_with("seconds")) word.pop_back();
+  const auto found = units.find(word);
+  return found == units.end() ? std::nullopt : std::optional(found->second);
+}
+
+double read_unit(const std::optional<Field>& unit, double absent_ns) {
+  if (!unit || unit->text().empty()) return absent_ns;
+  const std::optional<double> nanoseconds = nanoseconds_in(unit->text());
+  if (!nanoseconds) unit->refuse("a unit of time such as \"milliseconds\"");
+  return *nanoseconds;
+}
+
+// Some tuners write every value as a string.
+Json as_number_if_it_is_one(const Json& value) {
+  if (!value.is_string()) return value;
+  const auto& text = value.get_ref<const std::string&>();
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const bool is_one = error == std::errc{} && end == text.data() + text.size();
+  return is_one && std::isfinite(number) ? Json(number) : value;
+}
+
+// The first objective that is a time, else the measurement named "time".
+// Failing both, an objective's name may say that it is one.
+Field timed_measurement(const Field& result, const Field& measurements) {
+  const std::vector<Field> all = measurements.elements();
+  const auto named = [&](const std::string& name) {
+    return std::ranges::find_if(all,
+                                [&](const Field& each) { return each.at("name").text() == name; });
+  };
+  const std::optional<Field> listed = result.find("objectives");
+  const std::vector<Field> objectives = listed ? listed->elements() : std::vector<Field>{};
+  for (const Field& objective : objectives) {
+    const auto found = named(objective.text());
+    const std::optional<Field> unit = found == all.end() ? std::nullopt : found->find("unit");
+    if (unit && nanoseconds_in(unit->text())) return *found;
   }
+  if (const auto found = named("time"); found != all.end()) return *found;
+  for (const Field& objective : objectives) {
+    const std::string name = lower_case(objective.text());
+    const bool is_time = name.ends_with("time") || name.ends_with("duration");
+    if (const auto found = named(objective.text()); is_time && found != all.end()) return *found;
+  }
+  measurements.refuse("a list with one named \"time\", or with an objective in a unit of time");
 }
 
-double milliseconds_a_unit(const Field& root) {
-  const std::optional<Field> metadata = root.find("metadata");
-  const std::optional<Field> unit = metadata ? metadata->find("timeunit") : std::nullopt;
-  // The format's own files spell it with one l.
-  const std::map<std::string, double> units{{"seconds", 1e3},
-                                            {"milliseconds", 1},
-                                            {"miliseconds", 1},
-                                            {"microseconds", 1e-3},
-                                            {"nanoseconds", 1e-6}};
-  if (!unit) return 1;
-  if (!units.contains(unit->text())) unit->refuse("a unit of time such as \"milliseconds\"");
-  return units.at(unit->text());
-}
-
-std::optional<double> time_of(const Field& result) {
+std::optional<double> milliseconds_of(const Field& result, double usual_unit_ns) {
   const std::optional<Field> invalidity = result.find("invalidity");
   if (invalidity && invalidity->text() != "correct") return std::nullopt;
   const Field measurements = result.at("measurements");
-  for (const Field& measurement : measurements.elements()) {
-    if (measurement.at("name").text() != "time") continue;
-    const Field value = measurement.at("value");
-    return value.json().is_string() ? std::nullopt : std::optional(value.duration());
+  const Field measurement = timed_measurement(result, measurements);
+  const Field value = measurement.at("value");
+  const Json time = as_number_if_it_is_one(value.json());
+  if (time.is_string() || time.is_null()) return std::nullopt;  // a word says why it failed
+  if (!time.is_number() || !std::isfinite(time.get<double>()) || time < 0) {
+    value.refuse("a finite time of 0 or more");
   }
-  measurements.refuse("a list with one named \"time\"");
+  // Each way rounds once.
+  const double unit_ns = read_unit(measurement.find("unit"), usual_unit_ns);
+  return unit_ns < kNanosecondsInAMillisecond
+             ? time.get<double>() / (kNanosecondsInAMillisecond / unit_ns)
+             : time.get<double>() * (unit_ns / kNanosecondsInAMillisecond);
 }
 
 std::vector<std::vector<double>> ranks_of(const std::vector<Json>& configs) {
   std::vector<std::vector<double>> points(configs.size());
   for (const auto& parameter : configs.front().items()) {
+    const auto value_in = [&](const Json& config) {
+      return as_number_if_it_is_one(config.at(parameter.key()));
+    };
     std::map<Json, double> ranks;
-    for (const Json& config : configs) ranks[config.at(parameter.key())];
+    for (const Json& config : configs) ranks[value_in(config)];
     double next = 0;
     for (auto& [value, rank] : ranks) rank = next++;
-    for (std::size_t i = 0; i < configs.size(); ++i) {
-      points[i].push_back(ranks[configs[i].at(parameter.key())]);
-    }
+    for (std::size_t i = 0; i < configs.size(); ++i)
+      points[i].push_back(ranks[value_in(configs[i])]);
   }
   return points;
 }
 
 RecordedSpace space_of(const Field& root) {
-  const double scale = milliseconds_a_unit(root);
+  const std::optional<Field> metadata = root.find("metadata");
+  const double unit_ns =
+      read_unit(metadata ? metadata->find("timeunit") : std::nullopt, kNanosecondsInAMillisecond);
   const Field results = root.at("results");
   RecordedSpace space;
   for (const Field& result : results.elements()) {
@@ -90,8 +121,7 @@ RecordedSpace space_of(const Field& root) {
       config.refuse("an object with the first one's parameters");
     }
     space.configs.push_back(config.json());
-    std::optional<double>& time = space.times_ms.emplace_back(time_of(result));
-    if (time) *time *= scale;
+    space.times_ms.push_back(milliseconds_of(result, unit_ns));
   }
   if (space.configs.empty()) results.refuse("a list of at least one result");
   space.points = ranks_of(space.configs);
@@ -101,12 +131,21 @@ RecordedSpace space_of(const Field& root) {
 }  // namespace
 
 RecordedSpace read_t4(const std::string& path) {
-  open_input(path);  // for its message, where the file is missing
+  const std::string text = InputFile(path).read_up_to(kMaxT4Bytes);
+  if (text.size() > kMaxT4Bytes) {
+    throw Error(ErrorKind::usage, "{} holds more than {} MB", path, kMaxT4Bytes >> 20);
+  }
+  // Asked before parsing, which another format's file may fail for some lesser reason.
+  if (text.find(R"("results")") == text.npos && text.find('\0') == text.npos) {
+    const bool is_cache = text.find(R"("cache")") != text.npos;
+    throw Error(ErrorKind::usage, "{} is not a T4 file: it has no 'results'{}", path,
+                is_cache ? "; it looks like Kernel Tuner's cache, which must be converted" : "");
+  }
   try {
-    const Json root = parse_json(read_maybe_gzipped(path));
+    const Json root = parse_json(text);
     return space_of(Field(root));
   } catch (const Json::exception& error) {
-    throw Error(ErrorKind::usage, "{} is no T4 file: {}", path, error.what());
+    throw Error(ErrorKind::usage, "{} is not a T4 file: {}", path, error.what());
   } catch (const Error& error) {
     throw Error(error.kind(), "{}: {}", path, error.what());
   }

@@ -22,6 +22,19 @@ std::vector<std::string> names(const std::vector<Named>& all) {
   return result;
 }
 
+// These are no aliases, as a manifest may have them as words of its own, which its records hold.
+std::string usual_dtype_name(const std::string& word) {
+  if (word == "f16" || word == "torch.half") return "fp16";
+  if (word == "f32" || word == "torch.float") return "fp32";
+  return word;
+}
+
+// As a table prints a whole number: "8.0".
+std::string without_zero_fraction(const std::string& word) {
+  const std::size_t last = word.find_last_not_of('0');
+  return last != word.npos && word[last] == '.' ? word.substr(0, last) : word;
+}
+
 Value parse_value(const Key& key, const Value& typed) {
   const auto* given = std::get_if<std::int64_t>(&typed);
   if (given != nullptr && key.choices.empty() && *given >= key.least && *given <= key.most) {
@@ -30,16 +43,19 @@ Value parse_value(const Key& key, const Value& typed) {
   const std::string text = to_string(typed);
   const std::string word = lower_case(text);
   if (!key.choices.empty()) {
-    for (const Choice& choice : key.choices) {
-      if (answers_to(choice, word)) return choice.name;
+    for (const std::string& spelling : {word, usual_dtype_name(word)}) {
+      for (const Choice& choice : key.choices) {
+        if (answers_to(choice, spelling)) return choice.name;
+      }
     }
     throw Error(ErrorKind::usage, "unsupported {} '{}'; {}", key.name, text,
                 suggest(text, names(key.choices)));
   }
   if (key.most == 1 && (word == "true" || word == "false")) return std::int64_t{word == "true"};
   std::int64_t number = 0;
-  const char* end = word.data() + word.size();
-  const auto [stop, error] = std::from_chars(word.data(), end, number);
+  const std::string digits = without_zero_fraction(word);
+  const char* end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, number);
   if (error != std::errc{} || stop != end || number < key.least || number > key.most) {
     if (key.most == 1) {
       throw Error(ErrorKind::usage, "{} is a flag, so it must be 0, 1, true or false, not '{}'",

@@ -23,9 +23,10 @@ constexpr int kErrorDigits = 3;
 
 enum Mark : std::uint8_t { winner = 1, finalist = 2, stale = 4, disturbed = 8 };
 
-// Without spaces, and with no '<', so that no text can end the element that holds it.
+// Without spaces, and with no '<', so that no text can end the element that holds it. It is
+// ASCII, as the page may be written to a terminal.
 std::string embeddable(const Json& value) {
-  std::string json = value.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  std::string json = value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
   if (json.find('<') == json.npos) return json;
   std::string escaped;
   for (const char letter : json) letter == '<' ? escaped += "\\u003c" : escaped += letter;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <compare>
+#include <span>
 #include <utility>
 
 #include "core/log.h"
@@ -78,6 +79,11 @@ std::vector<Gpu> Catalog::gpus_of_family(const Problem& problem) const {
   std::vector<Gpu> gpus;
   const std::shared_ptr<const Family> family = family_of(problem);
   for (const Winner& winner : *family) add_kind(gpus, winner.record.gpu);
+  for (auto first = gpus.begin(); first != gpus.end(); ++first) {
+    for (Gpu& later : std::span(first, gpus.end())) {
+      if (later.name == first->name && later.sm_count > first->sm_count) std::swap(later, *first);
+    }
+  }
   return gpus;
 }
 

@@ -52,7 +52,8 @@ class Catalog {
   [[nodiscard]] std::vector<Config> hints(const Problem& problem, const Gpu& gpu,
                                           std::size_t count) const;
 
-  // The GPUs with a winner in this problem's family, the store's first.
+  // The GPUs with a winner in this problem's family, the store's first. A card is ahead of its
+  // slices.
   [[nodiscard]] std::vector<Gpu> gpus_of_family(const Problem& problem) const;
 
   struct Tuned {

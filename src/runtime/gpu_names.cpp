@@ -27,6 +27,19 @@ constexpr std::array<Models, 6> kModels{{{"sm_80", "a100 a800 a30"},
                                          {"sm_100", "b100 b200 gb200"},
                                          {"sm_120", "blackwell 5060 5070 5080 5090"}}};
 
+// The cards that MIG can slice, each with the SMs of its smallest whole variant.
+constexpr std::array<std::pair<std::string_view, int>, 11> kSlicedCards{{{"a100", 108},
+                                                                         {"a800", 108},
+                                                                         {"a30", 56},
+                                                                         {"h100", 114},
+                                                                         {"h800", 114},
+                                                                         {"h200", 132},
+                                                                         {"gh200", 132},
+                                                                         {"h20", 78},
+                                                                         {"b100", 132},
+                                                                         {"b200", 148},
+                                                                         {"gb200", 148}}};
+
 std::vector<std::string> words_of(std::string_view name) {
   std::vector<std::string> words(1);
   for (const char letter : lower_case(name)) {
@@ -61,6 +74,20 @@ Gpu guess_gpu(std::string_view name) {
   return gpu;
 }
 
+bool is_named_as_slice(const Gpu& gpu) { return names_gpu("mig", gpu.name); }
+
+// A slice may have its card's name, and be the only one of that name that has results.
+Gpu whole_card(Gpu gpu, std::span<const Gpu> known) {
+  for (const Gpu& each : known) {
+    if (each.name == gpu.name && each.sm_count > gpu.sm_count) gpu = each;
+  }
+  if (is_named_as_slice(gpu)) return gpu;
+  for (const auto& [model, sm_count] : kSlicedCards) {
+    if (names_gpu(model, gpu.name)) gpu.sm_count = std::max(gpu.sm_count, sm_count);
+  }
+  return gpu;
+}
+
 }  // namespace
 
 bool names_gpu(std::string_view typed, std::string_view name) {
@@ -71,20 +98,21 @@ bool names_gpu(std::string_view typed, std::string_view name) {
 Gpu resolve_gpu(std::string_view typed, std::span<const Gpu> known) {
   const std::string lower = lower_case(typed);
   for (const Gpu& gpu : known) {
-    if (lower_case(gpu.name) == lower) return gpu;
+    if (lower_case(gpu.name) == lower) return whole_card(gpu, known);
   }
   if (lower.starts_with("sm_")) return gpu_for_target(typed);
 
+  const bool is_of_slices = lower == "mig" || lower.find("g.") != lower.npos;  // "1g.10gb"
   const Gpu* match = nullptr;
   for (const Gpu& gpu : known) {
-    if (!names_gpu(typed, gpu.name)) continue;
+    if (!names_gpu(typed, gpu.name) || (is_named_as_slice(gpu) && !is_of_slices)) continue;
     if (match == nullptr) match = &gpu;
     if (match->name != gpu.name) {
       throw Error(ErrorKind::usage, "'{}' could be '{}' or '{}'; give the whole name", typed,
                   match->name, gpu.name);
     }
   }
-  return match != nullptr ? *match : guess_gpu(typed);
+  return match != nullptr ? whole_card(*match, known) : guess_gpu(typed);
 }
 
 }  // namespace tilewright

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <array>
 
+#include "core/error.h"
 #include "core/paths.h"
 #include "core/text.h"
-#include "formats/jsonl.h"
+#include "formats/input_file.h"
 #include "service/http/address.h"
 
 namespace tilewright::service {
@@ -85,8 +86,7 @@ void check_site(const Request& request, Audience audience, const std::string& ho
 std::string read_token(const std::string& file) {
   std::string text = environment("TILEWRIGHT_TOKEN").value_or("");
   if (!file.empty()) {
-    text.resize(2 * kMaxTokenBytes);
-    text.resize(open_input(file).read(text.data(), std::ssize(text)).gcount());
+    text = InputFile(file).read_up_to(2 * kMaxTokenBytes);
   } else if (text.empty()) {
     return "";
   }

@@ -92,7 +92,7 @@ Gpu WinnerSnapshot::default_gpu(const Problem* problem) const {
     const std::vector<Gpu> tuned = catalog_.gpus_of_family(*problem);
     if (!tuned.empty()) return tuned.front();
   }
-  return known_.empty() ? gpu_for_target("sm_80") : known_.front();
+  return known_.empty() ? gpu_for_target("sm_80") : resolve_gpu(known_.front().name, known_);
 }
 
 Gpu WinnerSnapshot::resolve(const GpuName& named, const Problem* problem) const {

@@ -28,6 +28,25 @@ TEST(Names, TakeAnyCaseAndSuggestTheNearest) {
   EXPECT_REFUSAL(parse_name<Timing>("wall clock", "timing"), "use one of device, host");
 }
 
+TEST(Names, ASuggestionIsWhatWasMeant) {
+  const std::vector<std::string> names{"batch", "page_size", "heads", "kv_heads", "causal", "fp16"};
+  for (const auto& [typed, meant] : {std::pair{"batch_size", "batch"},
+                                     {"num_kv_heads", "kv_heads"},
+                                     {"kv_head", "kv_heads"},
+                                     {"is_causal", "causal"},
+                                     {"tile_size", "page_size"}}) {
+    EXPECT_EQ(suggest(typed, names), fmt::format("did you mean '{}'?", meant));
+  }
+  EXPECT_THAT(suggest("fp32", names), testing::StartsWith("use one of"));
+}
+
+TEST(Text, OnlyWhatCouldDriveATerminalIsEscaped) {
+  EXPECT_EQ(printable("Zoë's µs 漢字"), "Zoë's µs 漢字");
+  EXPECT_EQ(printable("a\nb\x1b[1m\x7f\xc2\x9b"), R"(a\nb\u001b[1m\u007f\u009b)");
+  EXPECT_EQ(printable(std::string{'\xe2', '\x80', '\xae'}), R"(\u202e)");
+  EXPECT_EQ(printable("\x9b[\xe2\x80"), R"(\x9b[\xe2\x80)");
+}
+
 TEST(Keys, DoNotDependOnTheOrderGiven) {
   EXPECT_EQ((Problem{"op", {{"b", 4096}, {"a", "bf16"}}}.key()), "op a=bf16 b=4096");
   EXPECT_EQ((Config{"tiles", {{"rows", 64}, {"keys", 128}}}.key()), "tiles keys=128 rows=64");

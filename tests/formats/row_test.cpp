@@ -151,6 +151,30 @@ TEST(Row, RefusalsNameTheKey) {
   EXPECT_REFUSAL(read_row("{}"), "'wl' is missing");
 }
 
+TEST(Row, MayHavePassedThroughATable) {
+  const std::string row = format_row(winner());
+  for (const auto& [pointer, value] :
+       std::vector<std::pair<std::string, Json>>{{"/peak_bytes", 1048576.0},
+                                                 {"/wl/seq_len", 1152.0},
+                                                 {"/wl/seed", 0.0},
+                                                 {"/ok", 1.0},
+                                                 {"/wl/kv_heads", nullptr},
+                                                 {"/corr/absmax_q", nullptr},
+                                                 {"/tuning/baseline", nullptr},
+                                                 {"/tuning/config/of_another_template", nullptr},
+                                                 {"/tuning/final/finished_us", 1.0}}) {
+    EXPECT_EQ(read_row(edited(row, pointer, value)).text, row) << pointer;
+  }
+  EXPECT_REFUSAL(read_row(edited(row, "/peak_bytes", 0.5)), "a whole number");
+
+  Record wrong = fixture::record(fixture::attention(1152));
+  wrong.status = Status::wrong;
+  wrong.accuracy->errors[0].second = NAN;
+  EXPECT_EQ(read_row(edited(format_row(wrong), "/corr/absmax", nullptr)).text, format_row(wrong));
+  EXPECT_EQ(read_row(edited(fixture::foreign_row(), "/wl/seqlen", nullptr)).summary.problem_key,
+            fixture::attention(1152).key());
+}
+
 TEST(Row, ATimeWithAnyZoneIsReadAsUtc) {
   const std::string row = format_row(winner());
   for (const char* time : {"2025-11-10 22:11:46Z", "2025-11-10T22:11:46.25+00:00",

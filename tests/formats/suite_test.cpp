@@ -62,6 +62,20 @@ TEST(Suite, AWorkloadOverridesADefaultUnderAnySpelling) {
   EXPECT_THAT(suite.workloads, ElementsAre(Workload{"a", fixture::attention(64)}));
 }
 
+TEST(Suite, MayHavePassedThroughATable) {
+  const Suite suite = parse_suite(R"({
+    "defaults": {"op": "attention", "batch": 1, "heads": 24, "head_dim": 128, "dtype": "bf16"},
+    "workloads": [{"name": "a", "seq_len": 64.0, "kv_heads": 8.0, "causal": 1.0, "seed": 3.0},
+                  {"name": null, "seq_len": 1152, "kv_heads": null, "causal": NaN, "batch": null}]})",
+                                  "s.json");
+  EXPECT_THAT(
+      suite.workloads,
+      ElementsAre(
+          Workload{"a", fixture::attention(64, {{"kv_heads", 8}, {"causal", 1}}), {.seed = 3}},
+          Workload{"flux_L128", fixture::attention(1152)}));
+  EXPECT_EQ(flux_with({"seq_len=640.00"}).problem, fixture::attention(640));
+}
+
 TEST(Suite, RefusesWhatIsNoSuite) {
   EXPECT_REFUSAL(parse_suite("{\n\"default\": {}}", "s.json"), "s.json:2: unknown key 'default'");
   EXPECT_REFUSAL(suite_from_words(Words{"rotary", "video"}), "'rotary' is a suite");
@@ -85,7 +99,15 @@ TEST(Words, TakeThePublishedNameOrSpellTheProblemOut) {
   EXPECT_EQ(suite_from_words(Words{"rotary"}).workloads.size(), 24);
 }
 
+TEST(Words, ADtypeHasItsUsualNames) {
+  for (const char* name : {"f16", "FP16", "half", "torch.float16", "torch.half"}) {
+    EXPECT_EQ(fixture::attention(8, {{"dtype", name}}).text("dtype"), "fp16") << name;
+  }
+  EXPECT_REFUSAL(fixture::attention(8, {{"dtype", "f32"}}), "use one of bf16, fp16");
+}
+
 TEST(Words, MistakesAreNamed) {
+  EXPECT_REFUSAL(flux_with({"seq_len=1", "batch_size=1"}), "did you mean 'batch'");
   EXPECT_REFUSAL(flux_with({"4224"}), "'4224' is not of the form key=value");
   EXPECT_REFUSAL(flux_with({"seq_len=1", "batch=2"}), "'batch' is given twice");
   EXPECT_REFUSAL(flux_with({"seq_len=1", "seed=-1"}), "seed must be");

@@ -148,6 +148,9 @@ TEST_F(CatalogTest, ASliceOfACardIsAnotherGpu) {
   Gpu slice = fixture::hopper();
   slice.sm_count = 16;
   EXPECT_EQ(ask(flux, slice).origin, Origin::other_gpu);
+  keep(fixture::record(flux, 1, 0, slice));
+  EXPECT_THAT(Catalog(&store, nullptr, {}).gpus_of_family(flux),
+              ElementsAre(fixture::hopper(), slice));
 }
 
 TEST_F(CatalogTest, KeepsItsChoicesUntilReloaded) {
@@ -204,6 +207,18 @@ TEST(GpuNames, AVariantIsNeverTakenForAKnownCard) {
   EXPECT_EQ(resolve_gpu("Mystery", known).shared_bytes, 99 * 1024);
   EXPECT_REFUSAL(resolve_gpu("Tesla T4", known), "older than sm_80");
   EXPECT_REFUSAL(resolve_gpu("NVIDIA", known), "give the whole name");
+}
+
+TEST(GpuNames, ANameMeansTheWholeCard) {
+  const Gpu card{"NVIDIA H100 80GB HBM3", 90, 132, 1};
+  const Gpu slice{card.name, 90, 16, 1};
+  const Gpu named_slice{card.name + " MIG 1g.10gb", 90, 16, 1};
+  const std::vector known{slice, named_slice, card};
+  EXPECT_EQ(resolve_gpu("H100", known), card);
+  EXPECT_EQ(resolve_gpu(card.name, known), card);
+  EXPECT_EQ(resolve_gpu(named_slice.name, known), named_slice);
+  EXPECT_EQ(resolve_gpu("1g.10gb", known), named_slice);
+  EXPECT_EQ(resolve_gpu("a100", std::vector<Gpu>{{"NVIDIA A100-SXM4", 80, 14, 1}}).sm_count, 108);
 }
 
 }  // namespace

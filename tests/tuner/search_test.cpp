@@ -95,12 +95,27 @@ TEST(T4, RanksValuesOfAnyTypeAndKeepsFailures) {
   EXPECT_THAT(space.times_ms, testing::ElementsAre(500, std::nullopt));
 }
 
+TEST(T4, TakesTheObjectiveInItsUnitAndRanksStringsAsNumbers) {
+  const RecordedSpace space = read_text(R"({"results": [
+    {"configuration": {"x": "128"}, "objectives": ["Kernel"], "measurements": [
+      {"name": "time", "value": 9}, {"name": "Kernel", "value": 103, "unit": "Microseconds"}]},
+    {"configuration": {"x": "16"}, "objectives": ["Kernel"], "measurements": [
+      {"name": "Kernel", "value": "2.5", "unit": "s"}]},
+    {"configuration": {"x": "2"}, "objectives": ["speed"], "measurements": [
+      {"name": "speed", "value": 70, "unit": "GFLOP/s"}, {"name": "time", "value": 4}]}]})");
+  EXPECT_EQ(space.points, (std::vector<Search::Point>{{2}, {1}, {0}}));
+  EXPECT_THAT(space.times_ms, testing::ElementsAre(0.103, 2500, 4));
+}
+
 TEST(T4, NamesWhatIsWrong) {
   const auto refuses = [](const std::string& text, const std::string& reason) {
     EXPECT_THAT([&] { read_text(text); },
                 testing::ThrowsMessage<Error>(testing::HasSubstr(reason)));
   };
   refuses("{", ".json");
+  std::string cache = R"({"cache": {)";
+  for (int i = 0; i < 2000; ++i) cache += fmt::format(R"("{}": {{"time": 1}},)", i);
+  refuses(cache, "is not a T4 file: it has no 'results'; it looks like Kernel Tuner's cache");
   refuses(R"({"results": []})", "at least one result");
   refuses(R"({"results": [{"configuration": {}, "measurements": []}]})", "\"time\"");
   refuses(R"({"metadata": {"timeunit": "weeks"}, "results": []})", "weeks");
