@@ -40,7 +40,7 @@ Comparison gather(Options& options, const Shared& shared, Side side) {
     for (const Record& record : shipped_winners().records()) add(row_of(record), "shipped");
   }
   for (const std::string& file : options.files) {
-    RowFiles rows({file});
+    RowFiles rows({file}, Dates::any);
     while (const std::optional<Row> row = rows.next()) add(*row, file);
   }
   if (options.files.empty()) {

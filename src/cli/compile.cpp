@@ -143,7 +143,7 @@ int run_compile(const Options& options, const Shared& shared) {
   }
   check_jobs(options.jobs);
   const Suite suite = read_workloads(options.words);
-  const Store store(shared.database, Store::Access::read);
+  const Store store(shared.database, Store::Access::consult);
   const Gpu gpu = choose_gpu(options.arch, store);
   const Catalog catalog(&store, &shipped_winners(), loaded_toolchain());
   Compiler compiler(gpu, options.jobs);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <memory>
 
 #include "cli/commands.h"
@@ -15,12 +16,22 @@ struct Options {
   RowFilter filter;
 };
 
+bool has_failed_since(const Store& store, const Record& winner) {
+  return std::ranges::any_of(
+      store.family_failures(winner.workload.problem), [&](const Record& failure) {
+        return failure.workload.problem == winner.workload.problem &&
+               failure.gpu.is_same_kind(winner.gpu) && failure.config == winner.config &&
+               failure.timestamp >= winner.timestamp;
+      });
+}
+
 // Readers would average two winners of one problem, so the user's own stands for both.
 std::int64_t print_shipped(const Store& store, const Store::Selection& selection) {
   std::int64_t count = 0;
   for (const Record& record : shipped_winners().records()) {
     const Row row = row_of(record);
-    if (!is_selected(selection, row.summary) || store.winner(record.workload.problem, record.gpu)) {
+    if (!is_selected(selection, row.summary) || store.winner(record.workload.problem, record.gpu) ||
+        has_failed_since(store, record)) {
       continue;
     }
     print_line(row.text);

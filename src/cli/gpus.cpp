@@ -9,7 +9,7 @@ namespace tilewright::cli {
 namespace {
 
 int run_gpus(const Shared& shared) {
-  const Store store(shared.database, Store::Access::read);
+  const Store store(shared.database, Store::Access::consult);
   const std::vector<Gpu> local = local_gpus();
   Table table({{"gpu"}, {"target"}, {"SMs", true}, {"shared KB", true}, {"device", true}});
   for (const Gpu& gpu : known_gpus(store, shipped_winners())) {

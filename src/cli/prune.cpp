@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cuda/cubin_cache.h"
+#include "formats/credibility.h"
 #include "runtime/machine.h"
 #include "store/staleness.h"
 #include "store/store.h"
@@ -16,6 +17,7 @@ namespace {
 struct Options {
   bool stale = false;
   bool foreign = false;
+  bool invalid = false;
   std::optional<double> older_than_days;
   std::optional<double> cubin_megabytes;
   bool dry_run = false;
@@ -33,7 +35,9 @@ std::int64_t prune_records(const Options& options, const Shared& shared) {
   }
   const Toolchain toolchain = options.stale ? loaded_toolchain() : Toolchain{};
   const std::string cutoff = timestamp_of_days_ago(options.older_than_days.value_or(0));
+  const Horizon horizon;
   const auto is_unwanted = [&](const Row& row) {
+    if (options.invalid && !why_incredible(row, horizon)) return false;
     if (options.foreign && row.record) return false;
     if (options.older_than_days && row.summary.timestamp >= cutoff) return false;
     return !options.stale ||
@@ -42,21 +46,26 @@ std::int64_t prune_records(const Options& options, const Shared& shared) {
 
   std::int64_t count = 0;
   if (options.dry_run) {
+    const auto on_damage = [&](const std::string& /*message*/) {
+      count += options.invalid ? 1 : 0;
+    };
     Store(shared.database, Store::Access::read)
-        .scan({}, [&](const std::string& row, bool is_winner) {
+        .scan({.on_damage = on_damage}, [&](const std::string& row, bool is_winner) {
           if (!is_winner && is_unwanted(read_row(row))) ++count;
         });
   } else {
-    count = Store(shared.database, Store::Access::write).prune(is_unwanted);
+    count = Store(shared.database, Store::Access::write).prune(is_unwanted, options.invalid);
   }
   return count;
 }
 
 int run_prune(const Options& options, const Shared& shared) {
-  const bool prunes_records = options.stale || options.foreign || options.older_than_days;
+  const bool prunes_records =
+      options.stale || options.foreign || options.invalid || options.older_than_days;
   if (!prunes_records && !options.cubin_megabytes) {
-    throw Error(ErrorKind::usage,
-                "say what to prune: --stale, --foreign, --older-than DAYS or --cubins MB");
+    throw Error(
+        ErrorKind::usage,
+        "say what to prune: --stale, --foreign, --invalid, --older-than DAYS or --cubins MB");
   }
   const char* const verb = options.dry_run ? "Would delete" : "Deleted";
   const std::int64_t records = prunes_records ? prune_records(options, shared) : 0;
@@ -84,6 +93,8 @@ void add_prune_command(CommandLine& command_line) {
   command_line.add("prune", "Delete the records that meet every condition given; winners stay")
       .flag("--stale", options->stale, "Taken with another template, NVRTC or driver than here")
       .flag("--foreign", options->foreign, "Imported from other programs")
+      .flag("--invalid", options->invalid,
+            "Damaged, dated past tomorrow, or with an impossible time")
       .option("--older-than", "DAYS", options->older_than_days, "Taken longer ago than this")
       .option("--cubins", "MB", options->cubin_megabytes,
               "Cut the cubin cache to this size, least recently used first")

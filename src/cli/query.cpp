@@ -38,7 +38,7 @@ Gpu choose_gpu(const Options& options, const Suite& suite, const Store& store,
 
 int run_query(const Options& options, const Shared& shared) {
   const Suite suite = read_workloads(options.words);
-  const Store store(shared.database, Store::Access::read);
+  const Store store(shared.database, Store::Access::consult);
   const Catalog catalog(&store, &shipped_winners(), loaded_toolchain());
   const Gpu gpu = choose_gpu(options, suite, store, catalog);
   return for_each_workload(suite, [&](const Workload& workload) {

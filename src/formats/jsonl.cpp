@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "formats/credibility.h"
 
 namespace tilewright {
 namespace {
@@ -33,16 +34,25 @@ void check_timestamp(std::string_view timestamp) {
               timestamp);
 }
 
+void check(const Row& row, Dates dates, const Horizon& horizon) {
+  check_timestamp(row.summary.timestamp);
+  std::optional<std::string> why;
+  if (dates == Dates::until_tomorrow) why = horizon.future_date(row);
+  if (!why && row.record) why = impossible_time(*row.record);
+  if (why) throw Error(ErrorKind::usage, "{}", *why);
+}
+
 // Each of the lines ends with '\n'.
 std::vector<Row> parse_lines(std::string_view lines, const std::string& origin,
-                             std::int64_t line_number, std::size_t count) {
+                             std::int64_t line_number, std::size_t count, Dates dates) {
+  const Horizon horizon;
   std::vector<Row> rows;
   rows.reserve(count);
   while (!lines.empty()) {
     const std::string_view line = lines.substr(0, lines.find('\n'));
     lines.remove_prefix(line.size() + 1);
     try {
-      if (!line.empty()) check_timestamp(rows.emplace_back(read_row(line)).summary.timestamp);
+      if (!line.empty()) check(rows.emplace_back(read_row(line)), dates, horizon);
     } catch (const Error& error) {
       const bool is_indented_json = line == "{" || line == "[";
       throw Error(
@@ -56,8 +66,11 @@ std::vector<Row> parse_lines(std::string_view lines, const std::string& origin,
 
 }  // namespace
 
-RowReader::RowReader(std::istream& input, std::string origin)
-    : input_(&input), origin_(std::move(origin)), line_(kMaxRowBytes + sizeof "\r") {}
+RowReader::RowReader(std::istream& input, std::string origin, Dates dates)
+    : input_(&input),
+      origin_(std::move(origin)),
+      dates_(dates),
+      line_(kMaxRowBytes + sizeof "\r") {}
 
 std::optional<Row> RowReader::next() {
   while (taken_ == rows_.size()) {
@@ -95,11 +108,13 @@ void RowReader::read_ahead() {
     }
     // A short input, such as the shipped winners in a host program, starts no thread.
     chunks_.push_back(std::async(first_line == 1 ? std::launch::deferred : std::launch::async,
-                                 parse_lines, std::move(lines), origin_, first_line, count));
+                                 parse_lines, std::move(lines), origin_, first_line, count,
+                                 dates_));
   }
 }
 
-RowFiles::RowFiles(std::vector<std::string> paths) : paths_(std::move(paths)) {}
+RowFiles::RowFiles(std::vector<std::string> paths, Dates dates)
+    : paths_(std::move(paths)), dates_(dates) {}
 
 std::optional<Row> RowFiles::next() {
   while (true) {
@@ -107,7 +122,7 @@ std::optional<Row> RowFiles::next() {
     if (opened_ == paths_.size()) return std::nullopt;
     const std::string& path = paths_[opened_++];
     file_.emplace(path == "-" ? "/dev/stdin" : path);
-    reader_.emplace(*file_, path == "-" ? "stdin" : path);
+    reader_.emplace(*file_, path == "-" ? "stdin" : path, dates_);
   }
 }
 

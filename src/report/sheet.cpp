@@ -5,6 +5,8 @@
 #include <tuple>
 #include <utility>
 
+#include "formats/credibility.h"
+
 namespace tilewright::report {
 namespace {
 
@@ -13,11 +15,13 @@ std::string key_of(const Reading& reading) { return reading.name + reading.param
 // A config's screening, heat and final can end within one second; the later ones take more care.
 // A winner keeps the time that it won with, unless it has failed since.
 bool replaces(const Entrant& next, const Entrant& present) {
+  const Horizon horizon;
   if (present.is_winner) {
-    return next.reading.has_failed() && next.reading.timestamp > present.reading.timestamp;
+    return next.reading.has_failed() &&
+           horizon.recency(next.reading.timestamp) > horizon.recency(present.reading.timestamp);
   }
-  const auto order = [](const Reading& each) {
-    return std::tuple(std::string_view(each.timestamp), each.has_failed(), each.is_finalist,
+  const auto order = [&](const Reading& each) {
+    return std::tuple(horizon.recency(each.timestamp), each.has_failed(), each.is_finalist,
                       each.sample_count);
   };
   return next.is_winner || order(next.reading) >= order(present.reading);

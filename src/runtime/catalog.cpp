@@ -44,7 +44,10 @@ std::optional<Config> on_todays_grid(const Op& op, Config config) {
 // A query must answer, so a store that fails under it costs only a warning.
 std::vector<Record> stored_winners(const Store* store, const Problem& problem) {
   try {
-    if (store != nullptr) return store->family_winners(problem);
+    if (store == nullptr) return {};
+    std::vector<Record> records = store->family_winners(problem);
+    std::ranges::move(store->family_failures(problem), std::back_inserter(records));
+    return records;
   } catch (const Error& error) {
     logger().warn("answering without the store: {}", error.what());
   }
@@ -63,7 +66,33 @@ Catalog::Catalog(WinnerSource own, const ShippedWinners* shipped, Toolchain tool
 Answer Catalog::query(const Problem& problem, const Gpu& gpu) const {
   std::vector<Answer> answers = best_answers(problem, gpu, 1);
   if (!answers.empty()) return std::move(answers.front());
-  return {.config = find_op(problem.op).default_config(problem, gpu)};
+  return {.config = default_config(problem, gpu)};
+}
+
+Config Catalog::default_config(const Problem& problem, const Gpu& gpu) const {
+  const Op& op = find_op(problem.op);
+  const std::shared_ptr<const Family> family = family_of(problem);
+  Config usual = op.default_config(problem, gpu);
+  if (!family->bars(usual, problem, gpu)) return usual;
+  for (Config& config : op.legal_configs(problem, gpu)) {
+    if (!family->bars(config, problem, gpu)) return std::move(config);
+  }
+  logger().warn("every config for {} has failed a check on the {}; tune it again with --force",
+                problem.key(), gpu.name);
+  return usual;
+}
+
+// A failure at this problem counts until a newer pass. One at other sizes counts only against a
+// guess, and only while the template is the one that failed.
+bool Catalog::Family::bars(const Config& config, const Problem& problem, const Gpu& gpu,
+                           const Record* exact) const {
+  return std::ranges::any_of(failures, [&](const Record& failure) {
+    if (failure.config != config || !failure.gpu.is_same_kind(gpu)) return false;
+    if (failure.workload.problem != problem) {
+      return exact == nullptr && !staleness(failure, {}).template_changed;
+    }
+    return exact == nullptr || failure.timestamp >= exact->timestamp;
+  });
 }
 
 std::vector<Config> Catalog::hints(const Problem& problem, const Gpu& gpu,
@@ -78,7 +107,7 @@ std::vector<Config> Catalog::hints(const Problem& problem, const Gpu& gpu,
 std::vector<Gpu> Catalog::gpus_of_family(const Problem& problem) const {
   std::vector<Gpu> gpus;
   const std::shared_ptr<const Family> family = family_of(problem);
-  for (const Winner& winner : *family) add_kind(gpus, winner.record.gpu);
+  for (const Winner& winner : family->winners) add_kind(gpus, winner.record.gpu);
   for (auto first = gpus.begin(); first != gpus.end(); ++first) {
     for (Gpu& later : std::span(first, gpus.end())) {
       if (later.name == first->name && later.sm_count > first->sm_count) std::swap(later, *first);
@@ -90,7 +119,7 @@ std::vector<Gpu> Catalog::gpus_of_family(const Problem& problem) const {
 std::vector<Catalog::Tuned> Catalog::tuned_in_family(const Problem& problem) const {
   std::vector<Tuned> tuned;
   const std::shared_ptr<const Family> family = family_of(problem);
-  for (const Winner& winner : *family) {
+  for (const Winner& winner : family->winners) {
     tuned.push_back({winner.record.workload.problem, winner.record.gpu});
   }
   return tuned;
@@ -112,13 +141,18 @@ std::shared_ptr<const Catalog::Family> Catalog::family_of(const Problem& problem
   auto family = std::make_shared<Family>();
   for (const Problem& each : classes) {
     for (const Record& record : own_(each)) {
-      family->push_back({record, staleness(record, toolchain_), false});
+      if (record.status == Status::ok) {
+        family->winners.push_back({record, staleness(record, toolchain_), false});
+      } else {
+        family->failures.push_back(record);
+      }
     }
     if (shipped_ == nullptr) continue;
     const Problem wanted = op.keys().family(each);
     for (const Record& record : shipped_->records()) {
       if (op.keys().family(record.workload.problem) != wanted) continue;
-      family->push_back({record, staleness(record, toolchain_), true});
+      if (family->bars(record.config, record.workload.problem, record.gpu, &record)) continue;
+      family->winners.push_back({record, staleness(record, toolchain_), true});
     }
   }
   cached = std::move(family);
@@ -130,7 +164,7 @@ std::vector<Answer> Catalog::best_answers(const Problem& problem, const Gpu& gpu
   const Op& op = find_op(problem.op);
   const std::shared_ptr<const Family> family = family_of(problem);
   std::vector<std::pair<Rank, const Winner*>> ranked;
-  for (const Winner& winner : *family) {
+  for (const Winner& winner : family->winners) {
     const Record& record = winner.record;
     const std::optional<Config> config = on_todays_grid(op, record.config);
     if (!config) continue;
@@ -160,6 +194,8 @@ std::vector<Answer> Catalog::best_answers(const Problem& problem, const Gpu& gpu
     if (answers.size() == count) break;
     std::optional<Config> config = op.adapt(winner->record.config, problem, gpu);
     if (!config || std::ranges::count(answers, *config, &Answer::config) != 0) continue;
+    const Record* exact = rank.origin == Origin::exact ? &winner->record : nullptr;
+    if (family->bars(*config, problem, gpu, exact)) continue;
     if (is_worse_than_default(rank, winner->record)) continue;
     answers.push_back(
         {rank.origin, std::move(*config), winner->stale, winner->record, winner->is_shipped});

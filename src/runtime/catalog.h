@@ -35,12 +35,13 @@ struct Answer {
 
 // Answers queries from a store's winners and the shipped ones. It never tunes or compiles. A
 // family's winners are read once and kept until reload(); those of its more exact classes count
-// among them. Thread-safe.
+// among them. A config whose newest check failed is passed over. Thread-safe.
 class Catalog {
  public:
   // Either source may be null; both must outlive the catalog.
   Catalog(const Store* store, const ShippedWinners* shipped, Toolchain toolchain);
-  // With a source in place of a store. It gives the winners of a problem's family, on every GPU.
+  // With a source in place of a store. It gives the winners of a problem's family, on every GPU,
+  // and the failures too: the records of its Standings.
   using WinnerSource = std::function<std::vector<Record>(const Problem&)>;
   Catalog(WinnerSource own, const ShippedWinners* shipped, Toolchain toolchain);
 
@@ -72,9 +73,17 @@ class Catalog {
     Staleness stale;
     bool is_shipped;
   };
-  using Family = std::vector<Winner>;
+  struct Family {
+    std::vector<Winner> winners;
+    std::vector<Record> failures;
+
+    // `exact` is the winner that the config comes from, if that was tuned for this very question.
+    [[nodiscard]] bool bars(const Config& config, const Problem& problem, const Gpu& gpu,
+                            const Record* exact = nullptr) const;
+  };
 
   [[nodiscard]] std::shared_ptr<const Family> family_of(const Problem& problem) const;
+  [[nodiscard]] Config default_config(const Problem& problem, const Gpu& gpu) const;
   [[nodiscard]] std::vector<Answer> best_answers(const Problem& problem, const Gpu& gpu,
                                                  std::size_t count) const;
 

@@ -15,7 +15,7 @@ const std::vector<Record>& ShippedWinners::records() const {
     std::vector<Record> winners;
     for (const EmbeddedFile& file : files_) {
       std::istringstream text{std::string(file.text)};
-      RowReader reader(text, std::string(file.path));
+      RowReader reader(text, std::string(file.path), Dates::any);  // the clock may be behind
       while (std::optional<Row> row = reader.next()) {
         if (row->record && row->record->won) winners.push_back(std::move(*row->record));
       }

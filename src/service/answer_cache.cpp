@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "core/log.h"
-#include "formats/row.h"
 #include "runtime/machine.h"
 
 namespace tilewright::service {
@@ -17,7 +16,8 @@ constexpr std::size_t kMissesBeforeRenewal = 20'000;
 
 // Without what no answer shows.
 Record slim(Record record) {
-  record.samples_ms = std::vector{record.median_ms()};
+  if (!record.samples_ms.empty()) record.samples_ms = std::vector{record.median_ms()};
+  record.message.clear();
   record.accuracy.reset();
   record.environment = {record.environment.toolchain, "", "", ""};
   return record;
@@ -41,11 +41,11 @@ void AnswerCache::refresh() {
   const std::scoped_lock lock(refresh_mutex_);
   const std::int64_t revision = feed_.revision();
   if (revision == revision_) return;
-  feed_.new_winners([&](const std::string& row) {
+  feed_.new_standings([&](Standing standing) {
     try {
-      Record record = parse_row(row);
-      std::ignore = family_of(record.workload.problem);
-      arrived_.push_back(slim(std::move(record)));
+      std::ignore = family_of(standing.problem);
+      for (Record& record : standing.records) record = slim(std::move(record));
+      arrived_.push_back(std::move(standing));
     } catch (const Error& error) {
       logger().debug("a winner cannot be served: {}", error.what());
     }
@@ -57,7 +57,7 @@ void AnswerCache::refresh() {
 
 void AnswerCache::publish(std::vector<Gpu> known) {
   std::set<std::string> changed;
-  for (const Record& record : arrived_) changed.insert(family_of(record.workload.problem));
+  for (const Standing& standing : arrived_) changed.insert(family_of(standing.problem));
   const std::shared_ptr<const WinnerSnapshot> earlier = winners();
   const bool names_have_changed = known != earlier->known_gpus();
   auto next =
@@ -105,7 +105,7 @@ void AnswerCache::count_miss() {
   if (++misses_ % kMissesBeforeRenewal != 0) return;
   earlier = winners_;
   winners_ =
-      std::make_shared<WinnerSnapshot>(*earlier, std::vector<Record>{}, earlier->known_gpus());
+      std::make_shared<WinnerSnapshot>(*earlier, std::vector<Standing>{}, earlier->known_gpus());
 }
 
 }  // namespace tilewright::service

@@ -52,7 +52,7 @@ class AnswerCache {
   Store store_;
   Feed feed_;
   std::int64_t revision_ = -1;
-  std::vector<Record> arrived_;  // and not yet published, should a refresh fail halfway
+  std::vector<Standing> arrived_;  // and not yet published, should a refresh fail halfway
 
   mutable std::mutex mutex_;
   std::shared_ptr<const WinnerSnapshot> winners_;

@@ -1,5 +1,6 @@
 #include <malloc.h>
 
+#include "core/log.h"
 #include "formats/jsonl.h"
 #include "report/report.h"
 #include "runtime/gpu_names.h"
@@ -12,6 +13,9 @@ namespace tilewright::service {
 namespace {
 
 constexpr std::size_t kChunkBytes = 64 << 10;
+
+// One damaged row must not keep the others from every client.
+void warn_of_damage(const std::string& message) { logger().warn("{}", message); }
 
 }  // namespace
 
@@ -31,7 +35,7 @@ Response Api::add_records(const Request& request, const std::string& /*name*/) {
 
 Response Api::list_records(const Request& request, const std::string& /*name*/) {
   QueryString query(request);
-  Store::Selection selection{.only_winners = !query.take_flag("all")};
+  Store::Selection selection{.only_winners = !query.take_flag("all"), .on_damage = warn_of_damage};
   if (const std::string timing = query.take("timing"); !timing.empty()) {
     selection.timing = parse_name<Timing>(timing, "timing");
   }
@@ -64,7 +68,8 @@ Response Api::page(const Request& /*request*/, const std::string& /*name*/) {
       give_up_if_stopping();
       return true;
     };
-    page_ = std::make_shared<const std::string>(report::render(store, {.accepts = until_stopped}));
+    page_ = std::make_shared<const std::string>(
+        report::render(store, {.accepts = until_stopped, .on_damage = warn_of_damage}));
     page_revision_ = revision;
     malloc_trim(0);
   }

@@ -7,6 +7,7 @@
 #include "core/hash.h"
 #include "core/json_text.h"
 #include "core/log.h"
+#include "formats/credibility.h"
 #include "formats/jsonl.h"
 #include "runtime/machine.h"
 #include "runtime/problem_text.h"
@@ -91,9 +92,15 @@ class Sync {
       body.append(bytes);
       if (body.is_full()) body.flush();
     });
-    RowReader rows(body.read(), "the service's winners");
+    RowReader rows(body.read(), "the service's winners", Dates::any);
+    const Horizon horizon;
     const Store::Imported imported = store_.import_rows([&] {
-      std::optional<Row> row = rows.next();
+      std::optional<Row> row;
+      while ((row = rows.next())) {
+        const std::optional<std::string> why = horizon.future_date(*row);
+        if (!why) break;
+        logger().warn("leaving out the winner of {}: {}", row->summary.problem_key, *why);
+      }
       if (row) fetched_ids_.insert(content_hash(row->text));
       return row;
     });

@@ -17,6 +17,12 @@ std::string subject_of(const Problem& problem, const Gpu& gpu) {
   return fmt::format("{}\n{}\n{:010} {:010}", problem.key(), gpu.name, gpu.arch, gpu.sm_count);
 }
 
+const Record* winner_of(const Standing* standing) {
+  const bool has_one =
+      standing != nullptr && !standing->records.empty() && standing->records.front().won;
+  return has_one ? &standing->records.front() : nullptr;
+}
+
 bool is_shipped(const std::string& subject) {
   static const std::set<std::string> subjects = [] {
     std::set<std::string> all;
@@ -52,7 +58,7 @@ bool needs_tuning(const Answer& answer) {
 WinnerSnapshot::WinnerSnapshot(std::vector<Gpu> local, Toolchain toolchain)
     : local_(std::move(local)), toolchain_(std::move(toolchain)), catalog_(make_catalog()) {}
 
-WinnerSnapshot::WinnerSnapshot(const WinnerSnapshot& earlier, std::vector<Record> newer,
+WinnerSnapshot::WinnerSnapshot(const WinnerSnapshot& earlier, std::vector<Standing> newer,
                                std::vector<Gpu> known)
     : local_(earlier.local_),
       known_(std::move(known)),
@@ -61,14 +67,15 @@ WinnerSnapshot::WinnerSnapshot(const WinnerSnapshot& earlier, std::vector<Record
       size_(earlier.size_),
       catalog_(make_catalog()) {
   std::map<std::string, Family> changed;
-  for (Record& record : newer) {
-    const auto [family, is_first] = changed.try_emplace(family_of(record.workload.problem));
+  for (Standing& standing : newer) {
+    const auto [family, is_first] = changed.try_emplace(family_of(standing.problem));
     if (const auto old = families_.find(family->first); is_first && old != families_.end()) {
       family->second = *old->second;
     }
-    auto& winner = family->second[subject_of(record.workload.problem, record.gpu)];
-    if (!winner) ++size_;
-    winner = std::make_shared<const Record>(std::move(record));
+    auto& kept = family->second[subject_of(standing.problem, standing.gpu)];
+    if (winner_of(kept.get()) != nullptr) --size_;
+    kept = std::make_shared<const Standing>(std::move(standing));
+    if (winner_of(kept.get()) != nullptr) ++size_;
   }
   for (auto& [key, family] : changed) {
     families_[key] = std::make_shared<const Family>(std::move(family));
@@ -79,7 +86,9 @@ Catalog WinnerSnapshot::make_catalog() const {
   const auto own = [this](const Problem& problem) {
     std::vector<Record> records;
     if (const auto family = families_.find(family_of(problem)); family != families_.end()) {
-      for (const auto& [subject, record] : *family->second) records.push_back(*record);
+      for (const auto& [subject, standing] : *family->second) {
+        records.insert(records.end(), standing->records.begin(), standing->records.end());
+      }
     }
     return records;
   };
@@ -110,10 +119,14 @@ Gpu WinnerSnapshot::resolve(const GpuName& named, const Problem* problem) const 
 }
 
 const Record* WinnerSnapshot::own_winner(const Problem& problem, const Gpu& gpu) const {
+  return winner_of(own_standing(problem, gpu));
+}
+
+const Standing* WinnerSnapshot::own_standing(const Problem& problem, const Gpu& gpu) const {
   const auto family = families_.find(family_of(problem));
   if (family == families_.end()) return nullptr;
-  const auto winner = family->second->find(subject_of(problem, gpu));
-  return winner == family->second->end() ? nullptr : winner->second.get();
+  const auto found = family->second->find(subject_of(problem, gpu));
+  return found == family->second->end() ? nullptr : found->second.get();
 }
 
 Answer WinnerSnapshot::query(const Problem& problem, const Gpu& gpu) const {
@@ -121,8 +134,8 @@ Answer WinnerSnapshot::query(const Problem& problem, const Gpu& gpu) const {
   const Record* own = own_winner(problem, gpu);
   if (own != nullptr && find_op(problem.op).is_legal(own->config, problem, gpu)) {
     const auto only_exact = [&](const Problem& each) {
-      const Record* winner = own_winner(each, gpu);
-      return winner == nullptr ? std::vector<Record>{} : std::vector{*winner};
+      const Standing* standing = own_standing(each, gpu);
+      return standing == nullptr ? std::vector<Record>{} : standing->records;
     };
     Answer answer = Catalog(only_exact, &shipped_winners(), toolchain_).query(problem, gpu);
     if (answer.origin == Origin::exact) return answer;

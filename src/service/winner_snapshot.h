@@ -30,7 +30,8 @@ class WinnerSnapshot {
  public:
   WinnerSnapshot(std::vector<Gpu> local, Toolchain toolchain);
   // The earlier ones, but for those that `newer` replace. `known` is as known_gpus() gives it.
-  WinnerSnapshot(const WinnerSnapshot& earlier, std::vector<Record> newer, std::vector<Gpu> known);
+  WinnerSnapshot(const WinnerSnapshot& earlier, std::vector<Standing> newer,
+                 std::vector<Gpu> known);
 
   [[nodiscard]] const std::vector<Gpu>& local_gpus() const { return local_; }
   [[nodiscard]] const std::vector<Gpu>& known_gpus() const { return known_; }
@@ -44,9 +45,10 @@ class WinnerSnapshot {
   [[nodiscard]] std::optional<Answer> tuned(const Problem& problem, const Gpu& gpu) const;
 
  private:
-  using Family = std::map<std::string, std::shared_ptr<const Record>>;  // by problem and GPU
+  using Family = std::map<std::string, std::shared_ptr<const Standing>>;  // by problem and GPU
 
   [[nodiscard]] Catalog make_catalog() const;
+  [[nodiscard]] const Standing* own_standing(const Problem& problem, const Gpu& gpu) const;
   [[nodiscard]] const Record* own_winner(const Problem& problem, const Gpu& gpu) const;
   [[nodiscard]] Gpu default_gpu(const Problem* problem) const;
 

@@ -1,7 +1,10 @@
 #include "store/database.h"
 
+#include <fcntl.h>
 #include <sqlite3.h>
+#include <unistd.h>
 
+#include <cerrno>
 #include <system_error>
 #include <thread>
 
@@ -13,7 +16,21 @@ namespace {
 // SQLite's own handler backs off to 100 ms, and would miss the gaps between an import's batches.
 constexpr std::chrono::milliseconds kLockPoll{2};
 
+bool is_denial(int cause) { return cause == EACCES || cause == EPERM || cause == EROFS; }
+
+bool is_denied(const std::filesystem::path& path, int mode) {
+  return faccessat(AT_FDCWD, path.c_str(), mode, AT_EACCESS) != 0 && is_denial(errno);
+}
+
 }  // namespace
+
+void fail_to_open(const std::filesystem::path& path, int cause) {
+  const std::string why = "cannot be opened: " + std::generic_category().message(cause);
+  if (!is_denial(cause)) throw Error(ErrorKind::storage, "'{}' {}", path.string(), why);
+  throw AccessError(path, why +
+                              "; give this user access to it and to its folders, or name "
+                              "another store with --db or TILEWRIGHT_DB");
+}
 
 Statement::Statement(const Database& database, std::string_view sql)
     : database_(&database), handle_(nullptr, sqlite3_finalize) {
@@ -105,8 +122,28 @@ void Database::check(int result) const {
   }
   const int cause =
       result == SQLITE_CANTOPEN || result == SQLITE_IOERR ? sqlite3_system_errno(handle_.get()) : 0;
+  check_access(result, cause);
   throw Error(ErrorKind::storage, "'{}': {}{}", path_.string(), sqlite3_errmsg(handle_.get()),
               cause == 0 ? "" : fmt::format(" ({})", std::generic_category().message(cause)));
+}
+
+void Database::check_access(int result, int cause) const {
+  if (result != SQLITE_READONLY && result != SQLITE_CANTOPEN && !is_denial(cause)) return;
+  const std::filesystem::path folder = ("." / path_).parent_path();
+  if (is_denied(path_, R_OK)) fail_to_open(path_, EACCES);
+  std::error_code ignored;
+  const std::filesystem::path journal = weakly_canonical(path_, ignored) += "-journal";
+  if (!is_denied(path_, W_OK) && !is_denied(folder, W_OK) && !is_denied(journal, W_OK)) return;
+  if (sqlite3_extended_errcode(handle_.get()) == SQLITE_READONLY_ROLLBACK ||
+      (result != SQLITE_READONLY && exists(journal, ignored))) {
+    throw AccessError(path_,
+                      "holds a write that was interrupted, and this user has no permission to roll "
+                      "it back; run `tilewright gpus --db FILE` once as a user who can write to "
+                      "the file and its folder, and do not delete its -journal");
+  }
+  throw AccessError(path_,
+                    "is read-only for this user; allow writing to it and to its folder, or name "
+                    "another store with --db or TILEWRIGHT_DB");
 }
 
 Transaction::Transaction(const Database& database) : database_(&database) {

@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/error.h"
+
 struct sqlite3;
 struct sqlite3_stmt;
 
@@ -15,6 +17,16 @@ struct sqlite3_stmt;
 namespace tilewright {
 
 class Database;
+
+// The file may be sound, but this user lacks a permission. The message names the fix.
+class AccessError : public Error {
+ public:
+  AccessError(const std::filesystem::path& path, std::string_view why)
+      : Error(ErrorKind::storage, "'{}' {}", path.string(), why) {}
+};
+
+// For a file that could not be opened, or even looked for, with that errno.
+[[noreturn]] void fail_to_open(const std::filesystem::path& path, int cause);
 
 class Statement {
  public:
@@ -85,6 +97,7 @@ class Database {
 
   static int keep_waiting(void* database, int attempts);
   void check(int result) const;
+  void check_access(int result, int cause) const;
 
   std::filesystem::path path_;
   std::chrono::milliseconds lock_wait_;

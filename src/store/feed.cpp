@@ -1,8 +1,33 @@
 #include "store/feed.h"
 
+#include <unordered_set>
 #include <utility>
 
+#include "core/log.h"
+#include "store/referee.h"
+
 namespace tilewright {
+namespace {
+
+constexpr std::string_view kDamaged = "damaged";
+
+std::vector<Record> standing_records(Referee& referee, std::int64_t subject) {
+  std::vector<Record> records = referee.failures(subject);
+  auto winner = referee.winner(subject);
+  if (winner && winner->record) records.insert(records.begin(), std::move(*winner->record));
+  return records;
+}
+
+// One such row would have its whole batch refused, at every try.
+bool would_be_refused(const Feed::Sendable& record, const Horizon& horizon) try {
+  const std::optional<std::string> why = why_incredible(read_row(record.row), horizon);
+  if (why) logger().warn("record {} is not sent: {}", record.id, *why);
+  return why.has_value();
+} catch (const Error&) {
+  return false;  // a newer build wrote it, and the peer may be one too
+}
+
+}  // namespace
 
 Feed::Feed(const std::filesystem::path& path, std::chrono::milliseconds lock_wait)
     : database_(path, Database::IfAbsent::fail, lock_wait) {}
@@ -21,31 +46,50 @@ std::string Feed::records_revision() const {
   return found.next() ? found.text(0) : "empty";
 }
 
-void Feed::new_winners(const std::function<void(const std::string& row)>& visit) {
-  struct Winner {
-    std::int64_t subject;
-    std::string id;
-    std::int64_t position;
+void Feed::new_standings(const std::function<void(Standing)>& visit) {
+  Referee referee(database_);
+  // Indexes have all that it counts. Where a check has failed, any new record may be the next one.
+  Statement subjects(database_, fmt::format(R"(
+    SELECT problem || char(10) || gpu || char(10) || arch || ' ' || sm_count, id,
+      ifnull((SELECT group_concat(id) FROM records INDEXED BY records_by_win
+              WHERE subject = subjects.id AND won_us IS NOT NULL AND import <= ?1), '') ||
+      CASE WHEN EXISTS (SELECT 1 FROM records WHERE subject = subjects.id AND {})
+        THEN (SELECT ' ' || count(*) || ' ' || max(position) || ' ' || max(ts) || ' ' || ?1
+              FROM records WHERE subject = subjects.id)
+        ELSE '' END
+    FROM subjects WHERE family != '')",
+                                            kMayBeFailedCheck));
+  struct Change {
+    std::string key;
+    std::optional<std::int64_t> subject;  // empty if it was pruned
+    std::string signature;
   };
-  std::vector<Winner> fresh;
-  // The index has all of these columns, so no record is read. A subject's first is its winner.
-  Statement wins(database_, R"(
-    SELECT subject, id, position FROM records INDEXED BY records_by_win
-    WHERE won_us IS NOT NULL AND import <= (SELECT published FROM imports)
-    ORDER BY subject, won_us DESC, id)");
-  for (std::int64_t last = -1; wins.next();) {
-    const std::int64_t subject = wins.integer(0);
-    if (std::exchange(last, subject) == subject || seen_[subject] == wins.text(1)) continue;
-    fresh.push_back({subject, wins.text(1), wins.integer(2)});
+  std::vector<Change> changes;
+  std::unordered_set<std::string> present;
+  for (subjects.with(referee.last_import()); subjects.next();) {
+    Change change{subjects.text(0), subjects.integer(1), subjects.text(2)};
+    present.insert(change.key);
+    if (seen_[change.key].signature != change.signature) changes.push_back(std::move(change));
+  }
+  for (const auto& [key, seen] : seen_) {
+    if (!seen.signature.empty() && !present.contains(key)) changes.push_back({key, {}, ""});
   }
 
-  Statement read(database_, "SELECT json FROM records WHERE position = ? AND id = ?");
-  for (const Winner& winner : fresh) {
-    if (!read.with(winner.position, winner.id).next()) continue;  // replaced and pruned since
-    const std::string row = read.text(0);
-    read.reset();
-    visit(row);
-    seen_[winner.subject] = winner.id;
+  Statement lock(database_, "SELECT 1 FROM subjects WHERE id = ?");
+  for (Change& change : changes) {
+    std::vector<Record> records;
+    if (change.subject && lock.with(*change.subject).next())
+      records = standing_records(referee, *change.subject);
+    lock.reset();
+    Seen& seen = seen_[change.key];
+    // A mended row keeps its id, so a damaged one is read again at each call.
+    for (const std::string& message : referee.take_damage()) {
+      if (seen.signature != kDamaged) logger().warn("{}", message);
+      change.signature = kDamaged;
+    }
+    if (!records.empty()) seen.last = {records.front().workload.problem, records.front().gpu};
+    if (seen.last) visit({seen.last->problem, seen.last->gpu, std::move(records)});
+    seen.signature = std::move(change.signature);
   }
 }
 
@@ -59,8 +103,10 @@ void Feed::deliver(const std::string& peer, bool from_start, std::size_t batch_b
     SELECT position, id, import <= (SELECT published FROM imports), json FROM records
     WHERE position > ? ORDER BY position)");
   Statement remember(database_, "INSERT OR REPLACE INTO peers VALUES (?, ?, ?)");
+  Referee referee(database_);
 
-  // An unfinished import's rows appear later, so the mark must stay before them.
+  // An unfinished import's rows appear later, and a damaged one may be mended, so the mark must
+  // stay before them.
   bool has_passed_hidden = false;
   for (std::size_t bytes = batch_bytes; bytes >= batch_bytes;) {
     std::vector<Sendable> batch;
@@ -70,12 +116,16 @@ void Feed::deliver(const std::string& peer, bool from_start, std::size_t batch_b
       position = page.integer(0);
       Sendable record{page.text(1), page.text(3)};
       bytes += record.row.size();
-      const bool is_visible = page.integer(2) != 0;
+      const bool is_visible =
+          page.integer(2) != 0 && referee.is_intact(position, record.id, record.row);
       has_passed_hidden |= !is_visible;
       if (!has_passed_hidden) mark = {position, record.id};
       if (is_visible) batch.push_back(std::move(record));
     }
     page.reset();
+    referee.warn_of_damage();
+    std::erase_if(batch,
+                  [&](const Sendable& each) { return would_be_refused(each, referee.horizon()); });
     if (!batch.empty()) send(batch);
     if (mark) remember.with(peer, mark->first, mark->second).run();
   }

@@ -4,12 +4,14 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "core/gpu.h"
 #include "store/database.h"
+#include "store/store.h"
 
 namespace tilewright {
 
@@ -27,15 +29,17 @@ class Feed {
   // The same for its records alone. It takes a pass over an index.
   [[nodiscard]] std::string records_revision() const;
 
-  // Visits the row of each winner that no earlier call has visited. No lock is held meanwhile.
-  void new_winners(const std::function<void(const std::string& row)>& visit);
+  // Visits each standing that may have changed since it was last visited. No lock is held
+  // meanwhile.
+  void new_standings(const std::function<void(Standing)>& visit);
 
   struct Sendable {
     std::string id;
     std::string row;
   };
   // Hands over, in batches of about that size, the records that the peer has not had from us, or
-  // all of them. A batch counts as delivered once `send` returns.
+  // all of them. A batch counts as delivered once `send` returns. Damaged records and those that
+  // an import would refuse are left out, with a warning.
   void deliver(const std::string& peer, bool from_start, std::size_t batch_bytes,
                const std::function<void(const std::vector<Sendable>&)>& send);
 
@@ -45,8 +49,13 @@ class Feed {
   void remove_wanted(const std::vector<std::string>& problem_keys, const Gpu& gpu);
 
  private:
+  struct Seen {
+    std::string signature;           // of the records that decide the standing
+    std::optional<Standing> last{};  // without its records
+  };
+
   Database database_;
-  std::unordered_map<std::int64_t, std::string> seen_;  // each subject's winner's id
+  std::unordered_map<std::string, Seen> seen_;  // by problem and GPU
 };
 
 }  // namespace tilewright

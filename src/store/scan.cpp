@@ -1,8 +1,11 @@
 // Walks over the whole store. They read a page at a time and hold no lock in between.
 
+#include <set>
 #include <utility>
 
+#include "core/log.h"
 #include "store/database.h"
+#include "store/referee.h"
 #include "store/store.h"
 #include "store/tables.h"
 
@@ -23,6 +26,7 @@ struct StoredRow {
   std::string json;
   bool has_won = false;    // some final
   bool is_winner = false;  // now
+  bool is_intact = true;
 };
 
 struct Subject {
@@ -32,6 +36,7 @@ struct Subject {
   std::optional<std::int64_t> winner{};
   std::vector<StoredRow> rows{};  // read, and not yet visited
   bool may_have_more = false;
+  std::set<std::string> damage{};
 };
 
 class Walk {
@@ -40,18 +45,15 @@ class Walk {
 
   Walk(const Database& database, const Store::Selection& selection)
       : selection_(selection),
-        last_import_(database.integer("SELECT published FROM imports")),
+        referee_(database),
         subjects_(database, R"(
           SELECT id, problem, gpu, arch, sm_count, shared_bytes FROM subjects
           WHERE (problem, gpu, arch, sm_count) > (?, ?, ?, ?)
           ORDER BY problem, gpu, arch, sm_count)"),
-        winner_(database, R"(
-          SELECT position FROM records WHERE subject = ? AND import <= ? AND won_us IS NOT NULL
-          ORDER BY won_us DESC, id LIMIT 1)"),
         host_twin_(database, R"(
           SELECT position FROM records WHERE subject = ? AND import <= ? AND timing = 'host'
             AND kernel = (SELECT kernel FROM records WHERE position = ?)
-          ORDER BY ts DESC, id LIMIT 1)"),
+          ORDER BY ts >= ?, ts DESC, id LIMIT 1)"),
         one_row_(database,
                  "SELECT position, ts, id, json, won_us IS NOT NULL FROM records "
                  "WHERE position = ?"),
@@ -67,6 +69,7 @@ class Walk {
       for (Subject& subject : subjects) {
         if (selection_.accepts && !selection_.accepts(subject.problem, subject.gpu)) continue;
         visit_rows(subject, visit);
+        for (const std::string& message : subject.damage) selection_.on_damage(message);
       }
     }
   }
@@ -85,6 +88,7 @@ class Walk {
       } else if (subject.winner) {
         bytes += read_rows(one_row_.with(subject.winner), SIZE_MAX, subject);
       }
+      subject.damage.merge(referee_.take_damage());
       bytes += subject.problem.size() + subject.gpu.name.size();
       subjects.push_back(std::move(subject));
     }
@@ -98,28 +102,34 @@ class Walk {
       for (const StoredRow& row : rows) visit(row);
       if (!subject.may_have_more) return;
       read_rows(rows_after(rows.back(), subject), kPageBytes, subject);
+      subject.damage.merge(referee_.take_damage());
     }
   }
 
   std::optional<std::int64_t> winner_of(const Subject& subject) {
-    const auto winner = winner_.with(subject.id, last_import_).first_integer();
-    if (!winner || selection_.timing != Timing::host) return winner;
-    return host_twin_.with(subject.id, last_import_, winner).first_integer();
+    const std::optional<Referee::Winner> winner = referee_.winner(subject.id);
+    if (!winner) return std::nullopt;
+    if (selection_.timing != Timing::host) return winner->position;
+    return host_twin_
+        .with(subject.id, referee_.last_import(), winner->position, referee_.horizon().timestamp())
+        .first_integer();
   }
 
   Statement& rows_after(const StoredRow& last, const Subject& subject) {
     std::optional<std::string_view> timing;
     if (selection_.timing) timing = name_of(*selection_.timing);
-    return page_.with(subject.id, last.timestamp, last.id, last_import_, timing);
+    return page_.with(subject.id, last.timestamp, last.id, referee_.last_import(), timing);
   }
 
   // Returns how many bytes it read.
-  static std::size_t read_rows(Statement& rows, std::size_t enough_bytes, Subject& subject) {
+  std::size_t read_rows(Statement& rows, std::size_t enough_bytes, Subject& subject) {
     std::size_t bytes = 0;
     while (bytes < enough_bytes && rows.next()) {
       subject.rows.push_back({rows.integer(0), rows.text(1), rows.text(2), rows.text(3),
                               rows.integer(4) != 0, rows.integer(0) == subject.winner});
-      bytes += subject.rows.back().json.size();
+      StoredRow& row = subject.rows.back();
+      row.is_intact = referee_.is_intact(row.position, row.id, row.json);
+      bytes += row.json.size();
     }
     rows.reset();
     subject.may_have_more = bytes >= enough_bytes;
@@ -127,9 +137,8 @@ class Walk {
   }
 
   const Store::Selection& selection_;
-  std::int64_t last_import_;  // one that is published during the walk stays wholly unseen
+  Referee referee_;  // an import that is published during the walk stays wholly unseen
   Statement subjects_;
-  Statement winner_;
   Statement host_twin_;
   Statement one_row_;
   Statement page_;
@@ -148,24 +157,40 @@ void Store::scan(const Selection& selection,
                  const std::function<void(const std::string& row, bool is_winner)>& visit) const {
   const Database* database = reader();
   if (database == nullptr) return;
-  Walk(*database, selection).run([&](const StoredRow& row) {
+  std::int64_t damaged = 0;
+  std::string first;
+  Selection watched = selection;
+  if (!watched.on_damage) {
+    watched.on_damage = [&](const std::string& message) {
+      if (damaged++ == 0) first = message;
+    };
+  }
+  Walk(*database, watched).run([&](const StoredRow& row) {
+    if (!row.is_intact) return;
     if (row.is_winner == row.has_won) {
       visit(row.json, row.is_winner);
     } else {
       visit(format_row(parse_row(row.json), row.is_winner), row.is_winner);
     }
   });
+  if (damaged == 0) return;
+  throw Error(ErrorKind::storage, "{}{}", first,
+              damaged == 1 ? "" : fmt::format(" (and {} more)", damaged - 1));
 }
 
-std::int64_t Store::prune(const std::function<bool(const Row&)>& is_unwanted) {
+std::int64_t Store::prune(const std::function<bool(const Row&)>& is_unwanted, bool takes_damaged) {
   const Database& database = writer();
   // Positions are reused, so no one else may delete between our reading one and deleting it.
   const BulkLock lock(path_, lock_wait_);
   std::int64_t count = 0;
   std::vector<std::int64_t> batch;
-  const Selection everything;
+  const Selection everything{.on_damage = [&](const std::string& message) {
+    if (!takes_damaged) logger().warn("{}", message);
+  }};
   Walk(database, everything).run([&](const StoredRow& row) {
-    if (row.is_winner || !is_unwanted(read_row(row.json))) return;
+    const bool goes =
+        row.is_intact ? !row.is_winner && is_unwanted(read_row(row.json)) : takes_damaged;
+    if (!goes) return;
     ++count;
     batch.push_back(row.position);
     if (batch.size() == kPruneBatch) erase(database, std::exchange(batch, {}));

@@ -5,9 +5,11 @@
 #include <system_error>
 #include <utility>
 
+#include "core/log.h"
 #include "core/paths.h"
 #include "ops/registry.h"
 #include "store/database.h"
+#include "store/referee.h"
 #include "store/schema.h"
 #include "store/staleness.h"
 #include "store/tables.h"
@@ -21,31 +23,25 @@ constexpr const char* kWriterSettings = "PRAGMA synchronous = EXTRA; PRAGMA cach
 
 constexpr std::string_view kIsSubject = "(problem, gpu, arch, sm_count) = (?, ?, ?, ?)";
 
-std::string select_winners(std::string_view which_subjects) {
-  return fmt::format(R"(
-    SELECT json FROM subjects JOIN records ON position = (
-      SELECT position FROM visible_records WHERE subject = subjects.id AND won_us IS NOT NULL
-      ORDER BY won_us DESC, id LIMIT 1)
-    WHERE {} ORDER BY problem, gpu, arch, sm_count)",
-                     which_subjects);
+// Calls ask(referee, subject) for the subjects that meet the condition, in order.
+template <class Ask, class... Values>
+void for_each_subject(const Database* database, std::string_view condition, Ask ask,
+                      const Values&... values) {
+  if (database == nullptr) return;
+  Referee referee(*database);
+  Statement subjects(*database, fmt::format("SELECT id FROM subjects WHERE {} "
+                                            "ORDER BY problem, gpu, arch, sm_count",
+                                            condition));
+  for (subjects.with(values...); subjects.next();) ask(referee, subjects.integer(0));
+  referee.warn_of_damage();
 }
 
-template <class... Values>
-std::vector<Record> select_records(const Database* database, const std::string& query,
-                                   const Values&... values) {
-  if (database == nullptr) return {};
-  std::vector<std::string> rows;
-  Statement statement(*database, query);
-  for (statement.with(values...); statement.next();) rows.push_back(statement.text(0));
-
-  std::vector<Record> records;
-  records.reserve(rows.size());
-  try {
-    for (const std::string& row : rows) records.push_back(parse_row(row));
-  } catch (const Error& error) {
-    throw Error(ErrorKind::storage, "'{}' holds a record that cannot be read: {}",
-                database->path().string(), error.what());
-  }
+// The store files all of a user's op under one family, as it may not know which keys are sizes.
+std::vector<Record> only_family_of(const Problem& problem, std::vector<Record> records) {
+  const Keys& keys = find_op(problem.op).keys();
+  const Problem family = keys.family(problem);
+  std::erase_if(records,
+                [&](const Record& each) { return keys.family(each.workload.problem) != family; });
   return records;
 }
 
@@ -103,7 +99,7 @@ Store::Store(const std::filesystem::path& path, Access access, std::chrono::mill
   if (std::filesystem::is_directory(path, error)) {
     throw Error(ErrorKind::storage, "'{}' is a folder, not a database", path.string());
   }
-  if (access == Access::read) {
+  if (access != Access::write) {
     reader();
     return;
   }
@@ -131,8 +127,8 @@ void Store::open() const {
     throw Error(ErrorKind::storage, "'{}' is not a database", path_.string());
   }
   if (schema_version(*database) == 0 && !may_create) return;
-  // Migrations have only added tables, so a reader takes an older file as it is: it may be
-  // read-only.
+  // Migrations have only added tables and indexes, so a reader takes an older file as it is: it may
+  // be read-only.
   if (may_create) {
     migrate(*database);
     database->execute(kWriterSettings);  // only now: the cache is sized in a migration's pages
@@ -141,7 +137,16 @@ void Store::open() const {
 }
 
 const Database* Store::reader() const {
-  if (std::error_code ignored; !database_ && std::filesystem::exists(path_, ignored)) open();
+  if (database_ || is_out_of_reach_) return database_.get();
+  try {
+    std::error_code error;
+    if (std::filesystem::exists(path_, error)) open();
+    if (error) fail_to_open(path_, error.value());
+  } catch (const AccessError& error) {
+    if (access_ != Access::consult) throw;
+    logger().warn("answering without the store: {}", error.what());
+    is_out_of_reach_ = true;
+  }
   return database_.get();
 }
 
@@ -166,9 +171,16 @@ Record Store::add_final(std::vector<Record> records, std::size_t winner) {
   Final final{new_run_id(), microseconds_now(), fastest_baseline(records)};
 
   Transaction transaction(writer());
-  // The present winner may come from a machine whose clock is ahead.
-  if (const auto present = this->winner(records[winner].workload.problem, records[winner].gpu)) {
-    final.finished_us = std::max(final.finished_us, present->final->finished_us + 1);
+  // An earlier final may come from a machine whose clock is a little ahead.
+  const Horizon horizon;
+  const Gpu& gpu = records[winner].gpu;
+  Statement wins(writer(), fmt::format("SELECT ts, won_us FROM subjects JOIN visible_records ON "
+                                       "subject = subjects.id WHERE {} AND won_us IS NOT NULL",
+                                       kIsSubject));
+  wins.with(records[winner].workload.problem.key(), gpu.name, gpu.arch, gpu.sm_count);
+  while (wins.next()) {
+    final.finished_us =
+        std::max(final.finished_us, horizon.recency(wins.text(0), wins.integer(1)) + 1);
   }
   for (Record& record : records) {
     record.final = final;
@@ -181,11 +193,18 @@ Record Store::add_final(std::vector<Record> records, std::size_t winner) {
 }
 
 std::vector<Record> Store::records(const Problem& problem, const Gpu& gpu) const {
-  return select_records(reader(),
-                        fmt::format("SELECT json FROM subjects JOIN visible_records ON subject = "
-                                    "subjects.id WHERE {} AND NOT is_foreign ORDER BY ts, position",
-                                    kIsSubject),
-                        problem.key(), gpu.name, gpu.arch, gpu.sm_count);
+  std::vector<Record> records;
+  const auto read_all = [&](Referee& referee, std::int64_t subject) {
+    Statement rows(*reader(), R"(
+      SELECT position, id, json FROM visible_records WHERE subject = ? AND NOT is_foreign
+      ORDER BY ts < ?, ts, position)");
+    for (rows.with(subject, referee.horizon().timestamp()); rows.next();) {
+      std::optional<Record> record = referee.read(rows.integer(0), rows.text(1), rows.text(2));
+      if (record && !impossible_time(*record)) records.push_back(std::move(*record));
+    }
+  };
+  for_each_subject(reader(), kIsSubject, read_all, problem.key(), gpu.name, gpu.arch, gpu.sm_count);
+  return records;
 }
 
 std::vector<Record> Store::fresh_records(const Workload& workload, const Gpu& gpu,
@@ -204,20 +223,31 @@ std::vector<Record> Store::fresh_records(const Workload& workload, const Gpu& gp
 }
 
 std::optional<Record> Store::winner(const Problem& problem, const Gpu& gpu) const {
-  std::vector<Record> found = select_records(reader(), select_winners(kIsSubject), problem.key(),
-                                             gpu.name, gpu.arch, gpu.sm_count);
-  if (found.empty()) return std::nullopt;
-  return std::move(found.front());
+  std::optional<Record> found;
+  const auto ask = [&](Referee& referee, std::int64_t subject) {
+    if (auto winner = referee.winner(subject)) found = std::move(winner->record);
+  };
+  for_each_subject(reader(), kIsSubject, ask, problem.key(), gpu.name, gpu.arch, gpu.sm_count);
+  return found;
 }
 
 std::vector<Record> Store::family_winners(const Problem& problem) const {
-  std::vector<Record> winners =
-      select_records(reader(), select_winners("family = ?"), family_key(problem.key()));
-  const Keys& keys = find_op(problem.op).keys();
-  const Problem family = keys.family(problem);
-  std::erase_if(winners,
-                [&](const Record& each) { return keys.family(each.workload.problem) != family; });
-  return winners;
+  std::vector<Record> winners;
+  const auto ask = [&](Referee& referee, std::int64_t subject) {
+    auto winner = referee.winner(subject);
+    if (winner && winner->record) winners.push_back(std::move(*winner->record));
+  };
+  for_each_subject(reader(), "family = ?", ask, family_key(problem.key()));
+  return only_family_of(problem, std::move(winners));
+}
+
+std::vector<Record> Store::family_failures(const Problem& problem) const {
+  std::vector<Record> failures;
+  const auto ask = [&](Referee& referee, std::int64_t subject) {
+    std::ranges::move(referee.failures(subject), std::back_inserter(failures));
+  };
+  for_each_subject(reader(), "family = ?", ask, family_key(problem.key()));
+  return only_family_of(problem, std::move(failures));
 }
 
 std::vector<Gpu> Store::gpus() const {

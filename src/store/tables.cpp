@@ -53,11 +53,13 @@ Inserter::Inserter(const Database& database, std::int64_t import)
         INSERT INTO subjects (problem, gpu, arch, sm_count, shared_bytes, family)
         VALUES (?, ?, ?, ?, ?, ?))"),
       // A record that is added directly must outlive an unfinished import that holds it too.
+      // The id is the hash of the row, so a stored one that differs is damaged.
       add_record_(database, R"(
         INSERT INTO records (subject, ts, id, import, timing, is_foreign, kernel, won_us, json)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (subject, ts, id) DO UPDATE SET import = excluded.import
-        WHERE excluded.import < import)") {}
+        ON CONFLICT (subject, ts, id) DO UPDATE
+        SET import = min(import, excluded.import), json = excluded.json
+        WHERE excluded.import < import OR json IS NOT excluded.json)") {}
 
 bool Inserter::add(const Entry& entry) {
   return add_record_.run_with(subject_of(entry), entry.timestamp, entry.id, import_,

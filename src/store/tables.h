@@ -42,7 +42,7 @@ class Inserter {
  public:
   Inserter(const Database& database, std::int64_t import);
 
-  // Whether the entry was new.
+  // Whether the entry was new, or mended a damaged row.
   bool add(const Entry& entry);
 
  private:

@@ -103,6 +103,36 @@ TEST_F(Cli, CompareAndPruneWorkOnImportedRows) {
   EXPECT_EQ(run("export --all").json()["impl"], "tilewright");
 }
 
+TEST_F(Cli, ExportFailsOnDamageUntilItIsMendedOrPruned) {
+  keep({tuned});
+  const std::string good = folder.write("good", run("export").out);
+  const auto damage = [&] {
+    std::string bytes = contents_of(database);
+    bytes.at(bytes.find("raw_times")) = '"';
+    folder.write("tilewright/tuning.db", bytes);
+  };
+  damage();
+  const Outcome outcome = run("export");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_EQ(outcome.out, "");
+  EXPECT_THAT(outcome.err, HasSubstr("is damaged"));
+  EXPECT_THAT(run("import", {good}).out, HasSubstr("1 new"));
+  EXPECT_EQ(run("export").out, contents_of(good));
+
+  damage();
+  Store(database, Store::Access::write).add({fixture::as_future(tuned), tuned});
+  EXPECT_EQ(run("prune --invalid --dry-run --json").json()["pruned"], 2);
+  EXPECT_EQ(run("prune --invalid --json").json()["pruned"], 2);
+  EXPECT_EQ(run("export --all").out, format_row(tuned) + "\n");
+}
+
+TEST_F(Cli, AShippedWinnerThatFailedHereIsNotExported) {
+  Record failure = fixture::as_failure(shipped_winners().records().front());
+  failure.won = false;
+  Store(database, Store::Access::write).add(failure);
+  EXPECT_EQ(run("export --shipped").lines(), shipped_winners().records().size() - 1);
+}
+
 TEST_F(Cli, BadUsageGetsOneLineAndStatusTwo) {
   for (const auto& [line, reason] : std::vector<std::pair<std::string, std::string>>{
            {"qeury flux", "did you mean 'query'"},

@@ -228,6 +228,29 @@ TEST(RowReader, NamesTheLine) {
   EXPECT_REFUSAL(read_all("{\n  \"ts\": 1\n}"), "rows.jsonl:1: not JSONL");
 }
 
+TEST(RowReader, RefusesADatePastTomorrow) {
+  const std::string row = format_row(winner());
+  const auto in_days = [](int days) { return utc_timestamp(std::time(nullptr) + days * 86'400L); };
+  EXPECT_THAT(read_all(edited(row, "/ts", in_days(1))), testing::HasSubstr("tilewright"));
+  EXPECT_REFUSAL(read_all(edited(row, "/ts", in_days(3))), "past tomorrow");
+  EXPECT_REFUSAL(read_all(edited(fixture::foreign_row(), "/ts", "2200-01-01T00:00:00Z")),
+                 "rows.jsonl:1: 'ts' is 2200-01-01T00:00:00Z");
+  EXPECT_REFUSAL(read_all(edited(row, "/tuning/final/finished_us", 7'258'118'400'000'000)),
+                 "'tuning.final.finished_us' is 2200-01-01");
+}
+
+TEST(RowReader, RefusesAPassWithAnImpossibleTime) {
+  const std::string row = format_row(winner());
+  for (const double time : {0.0, 1e-30, 1e300}) {
+    EXPECT_REFUSAL(read_all(edited(row, "/lat_ms/raw_times/1", time)),
+                   "rows.jsonl:1: 'lat_ms.raw_times' has the impossible time");
+  }
+  EXPECT_REFUSAL(
+      read_all(edited(row, "/tuning/final/fastest_baseline", {{"name", "cudnn"}, {"p50", 0}})),
+      "fastest_baseline.p50' has the impossible time");
+  EXPECT_EQ(read_all(fixture::foreign_row(0)), fixture::foreign_row(0) + "\n");
+}
+
 TEST(PublishedRecords, AreReadBackByteForByteAndMatchOurSuites) {
   const auto folder = std::filesystem::path(TILEWRIGHT_SOURCE_FOLDER) / "../shared/records";
   if (!std::filesystem::exists(folder))

@@ -153,6 +153,26 @@ TEST_F(CatalogTest, ASliceOfACardIsAnotherGpu) {
               ElementsAre(fixture::hopper(), slice));
 }
 
+TEST_F(CatalogTest, AConfigThatFailedItsNewestCheckIsServedFromNoSource) {
+  const Record tuned = fixture::record(flux, 1, 1);
+  const Record near = fixture::record(attention(4200), 1, 1);
+  keep(tuned);
+  ship(tuned);
+  keep(near);
+  store.add(fixture::later(fixture::as_failure(tuned), 1));
+  EXPECT_EQ(ask(flux).origin, Origin::default_config);
+  EXPECT_EQ(ask(attention(4300)).origin, Origin::default_config);
+  EXPECT_EQ(ask(attention(4200)).config, near.config);
+
+  Record by_default = tuned;
+  by_default.config = op.default_config(flux, fixture::hopper());
+  store.add(fixture::as_failure(by_default));
+  EXPECT_THAT(ask(flux).config, testing::Not(testing::AnyOf(tuned.config, by_default.config)));
+
+  ship(fixture::later(tuned, 2));
+  EXPECT_TRUE(ask(flux).is_shipped);
+}
+
 TEST_F(CatalogTest, KeepsItsChoicesUntilReloaded) {
   keep(fixture::record(flux));
   Catalog catalog(&store, nullptr, fixture::toolchain());

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -116,7 +117,7 @@ def test_an_ended_job_is_not_shared_once_its_winner_is_replaced_or_when_forced(t
     forced = service.ended(service.submit(rotary(333, evals=2, force=True)))
     assert service.ended(service.submit(rotary(333, evals=2, force=True)))["id"] != forced["id"]
     rival = winner(333, config(4, 512, vector=4))
-    rival["tuning"]["final"]["finished_us"] = 2**52
+    rival["tuning"]["final"]["finished_us"] = int((time.time() + 3600) * 1e6)
     service.add([rival])
     assert service.submit(rotary(333, evals=2))["id"] != first["id"]
 

@@ -45,6 +45,30 @@ def test_an_older_final_that_arrives_later_changes_nothing(service, winner):
     assert service.best(rotary(512))["config"] == config(4, 512)
 
 
+def test_a_config_is_not_served_while_its_newest_check_has_failed(service, winner):
+    def check(ts, status):
+        row = winner(512, config(4, 512)) | {"ts": ts, "ok": status == "ok"}
+        row["tuning"] |= {"status": status, "final": None}
+        return row
+
+    service.add([winner(512, config(4, 512)) | {"ts": "2020-01-01T00:00:00Z"}])
+    assert service.best(rotary(512), gpu=HOPPER)["origin"] == "exact"
+    service.add([check("2020-01-02T00:00:00Z", "wrong")])
+    for seq_len in (512, 600):
+        assert service.best(rotary(seq_len), gpu=HOPPER)["config"] != config(4, 512)
+    assert service.rows() == []
+    service.add([check("2020-01-03T00:00:00Z", "ok")])
+    assert service.best(rotary(512), gpu=HOPPER)["origin"] == "exact"
+
+
+def test_a_row_that_cannot_be_true_is_refused(service, winner):
+    future, instant = winner(512) | {"ts": "2200-01-01T00:00:00Z"}, winner(512)
+    instant["lat_ms"]["raw_times"] = [0, 0, 0]
+    assert service.post("/v1/records", future).refuses(400, "past tomorrow")
+    assert service.post("/v1/records", instant).refuses(400, "impossible time")
+    assert service.rows(all=1) == []
+
+
 def test_what_other_processes_store_is_served_even_after_pruning(hub, service, winner):
     older, newer = winner(512, config(1, 128)), winner(512, config(4, 512))
     hub.add([newer])

@@ -136,20 +136,21 @@ def test_an_interrupted_sync_is_made_good_by_the_next(new_machine, service, winn
     assert len(machine.rows()) == 200 and machine.rows() == service.rows()
 
 
-def test_a_long_upload_resumes_after_its_last_whole_batch(new_machine, service, winner):
+def test_a_long_upload_resumes_after_its_last_whole_batch(new_machine, hub, service, winner):
     machine = new_machine()
     rows = [winner(n) for n in range(1, 21)]
     for row in rows:
         row["tuning"]["warnings"] = ["w" * 600_000]
-    rows[-1]["ts"] = "2030-01-01T00:00:00Z"
+    rows[-1]["ts"] = "2020-01-01T00:00:00Z"
     machine.add(rows[:-1])
     machine.add(rows[-1:])
-    with closing(sqlite3.connect(machine.database)) as database:
-        with database:
-            database.execute("UPDATE records SET json = '!' || json WHERE ts > '2030'")
-        assert "status 400" in machine.run("sync", service.url, "--gpu", "none", status=1)
-        with database:
-            database.execute("UPDATE records SET json = substr(json, 2) WHERE ts > '2030'")
+    with closing(sqlite3.connect(hub.database)) as database:
+        database.execute(
+            "CREATE TRIGGER fault BEFORE INSERT ON records WHEN new.ts < '2021' "
+            "BEGIN SELECT raise(FAIL, 'a fault of the disk'); END"
+        )
+        assert "a fault of the disk" in machine.run("sync", service.url, "--gpu", "none", status=1)
+        database.execute("DROP TRIGGER fault")
     assert machine.sync(service.url, "--gpu", "none")["records"] == {"sent": 6, "new": 6}
     assert len(service.rows()) == 20
 

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "formats/credibility.h"
 #include "formats/suite.h"
 #include "ops/registry.h"
 #include "store/database.h"
@@ -46,9 +47,12 @@ TEST_F(StoreTest, TheNewestFinalNamesTheWinner) {
 }
 
 TEST_F(StoreTest, AFinalBeatsOneFromAClockThatIsAhead) {
-  store.add(fixture::as_winner(timed(1), std::int64_t{1} << 52));
-  const Record winner = store.add_final({timed(2, 1)}, 0);
-  EXPECT_EQ(store.winner(problem, gpu), winner);
+  for (const std::int64_t hours : {5, 100'000}) {
+    store.add(fixture::as_winner(timed(1), (std::time(nullptr) + hours * 3600) * 1'000'000));
+    const Record winner = store.add_final({timed(2, 1)}, 0);
+    EXPECT_EQ(store.winner(problem, gpu), winner);
+    EXPECT_EQ(Horizon().future_date(row_of(winner)), std::nullopt);
+  }
 }
 
 TEST_F(StoreTest, OnlyACorrectDeviceTimedConfigCanWin) {

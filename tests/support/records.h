@@ -80,6 +80,26 @@ inline Record as_winner(Record record, std::int64_t finished_us = 1) {
   return record;
 }
 
+// That many seconds after the usual timestamp.
+inline Record later(Record record, std::int64_t seconds) {
+  record.timestamp = utc_timestamp(1'762'812'706 + seconds);
+  return record;
+}
+
+inline Record as_failure(Record record, Status status = Status::wrong) {
+  record.status = status;
+  record.samples_ms.clear();
+  record.warmup = 0;
+  return record;
+}
+
+// From a clock that is far ahead.
+inline Record as_future(Record record) {
+  record.timestamp = "2200-01-01T00:00:00Z";
+  if (record.final) record.final->finished_us = 7'258'118'400'000'000;
+  return record;
+}
+
 // Another program's row, as Python writes it, with a key that the format does not have.
 inline std::string foreign_row(double p50 = 0.5, std::string_view impl = "peer",
                                std::string_view gpu = "Test Ada") {
