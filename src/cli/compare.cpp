@@ -18,6 +18,7 @@ using Columns = std::vector<std::string>;
 
 constexpr double kDefaultTolerancePercent = 3;
 constexpr std::size_t kMaxColumns = 64;
+constexpr const char* kShipped = "shipped";
 
 struct Options {
   std::vector<std::string> files;
@@ -30,14 +31,13 @@ struct Options {
   RowFilter filter;
 };
 
-Comparison gather(Options& options, const Shared& shared, Side side) {
-  Comparison comparison(side);
+void gather(Options& options, const Shared& shared, Comparison& comparison) {
   const Store::Selection selection = options.filter.selection(/*only_winners=*/false);
   const auto add = [&](const Row& row, const std::string& file) {
     if (is_selected(selection, row.summary)) comparison.add(row, file);
   };
   if (options.shipped) {
-    for (const Record& record : shipped_winners().records()) add(row_of(record), "shipped");
+    for (const Record& record : shipped_winners().records()) add(row_of(record), kShipped);
   }
   for (const std::string& file : options.files) {
     RowFiles rows({file}, Dates::any);
@@ -49,7 +49,17 @@ Comparison gather(Options& options, const Shared& shared, Side side) {
           comparison.add(read_row(row), "store");
         });
   }
-  return comparison;
+}
+
+// A file with no result keeps its column, as everything has vanished from it.
+Columns all_columns(const Options& options, const Comparison& comparison, Side side) {
+  Columns columns = comparison.columns();
+  if (side != Side::file || options.files.empty() || columns.empty()) return columns;
+  columns.resize(columns.front() == kShipped && options.shipped ? 1 : 0);
+  for (const std::string& file : options.files) {
+    if (std::ranges::count(columns, file) == 0) columns.push_back(file);
+  }
+  return columns;
 }
 
 // By its whole name or, as suits a run, by the start of just one.
@@ -79,23 +89,31 @@ Columns choose_columns(const Options& options, Columns columns, Side side) {
 
 // A cell beside the reference's.
 struct Verdict {
-  const Summary* cell = nullptr;
+  const Result* cell = nullptr;
   bool has_reference = false;
   std::optional<double> speedup{};
   bool regressed = false;
+  bool has_vanished = false;
+
+  [[nodiscard]] bool is_worse() const { return regressed || has_vanished; }
 };
 
-std::vector<Verdict> judge(const Comparison::Cells& cells, const Columns& columns,
-                           double tolerance) {
+std::vector<Verdict> judge(const Comparison::Cells& cells, const Columns& columns, double tolerance,
+                           bool should_cover) {
   std::vector<Verdict> verdicts;
   for (const std::string& column : columns) {
     const auto found = cells.find(column);
     verdicts.push_back({found == cells.end() ? nullptr : &found->second});
   }
-  const Summary* reference = verdicts.front().cell;
+  const Result* reference = verdicts.front().cell;
   const auto has_time = [](const Summary& cell) { return cell.is_correct && cell.median_ms > 0.0; };
   for (Verdict& verdict : std::span(verdicts).subspan(1)) {
-    if (reference == nullptr || verdict.cell == nullptr) continue;
+    if (reference == nullptr) continue;
+    if (verdict.cell == nullptr) {
+      // A tuning times only the baselines that are ahead, so those come and go.
+      verdict.has_vanished = should_cover && reference->is_correct && !reference->is_baseline;
+      continue;
+    }
     verdict.has_reference = true;
     verdict.regressed = is_regression(*reference, *verdict.cell, tolerance);
     if (has_time(*reference) && has_time(*verdict.cell)) {
@@ -106,20 +124,23 @@ std::vector<Verdict> judge(const Comparison::Cells& cells, const Columns& column
 }
 
 std::string describe(const Verdict& verdict) {
-  if (verdict.cell == nullptr) return "";
-  const Summary& cell = *verdict.cell;
+  if (verdict.cell == nullptr) return verdict.has_vanished ? "missing" : "";
+  const Result& cell = *verdict.cell;
   std::string text = cell.median_ms ? format_duration(*cell.median_ms) : "not timed";
   if (!cell.is_correct) text = cell.median_ms ? "wrong" : "error";
+  if (cell.status == Status::wrong) text = "wrong";
   if (verdict.speedup) text += fmt::format(" {:.2f}x", *verdict.speedup);
-  return verdict.regressed ? text + " !" : text;
+  return text;
 }
 
 Json describe(const Comparison::Line& line, const Columns& columns,
               const std::vector<Verdict>& verdicts) {
   const auto or_null = [](std::optional<double> value) { return value ? Json(*value) : Json(); };
   Json results = Json::object();
+  Json missing = Json::array();
   for (std::size_t i = 0; i < columns.size(); ++i) {
-    const Summary* cell = verdicts[i].cell;
+    const Result* cell = verdicts[i].cell;
+    if (verdicts[i].has_vanished) missing.push_back(columns[i]);
     if (cell == nullptr) continue;
     results[columns[i]] = {{"impl", cell->implementation},
                            {"gpu", cell->gpu.name},
@@ -133,7 +154,19 @@ Json describe(const Comparison::Line& line, const Columns& columns,
   return {{"shape", line.shape},
           {"timing", name_of(line.timing)},
           {"reference", columns.front()},
-          {"results", results}};
+          {"results", results},
+          {"missing", missing}};
+}
+
+void name_the_worse(const Comparison::Line& line, const Columns& columns,
+                    const std::vector<Verdict>& verdicts) {
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    if (!verdicts[i].is_worse()) continue;
+    const Result& reference = *verdicts.front().cell;
+    logger().error("{} ({}; {} on {}): {} in '{}', against {}", reference.workload_name, line.shape,
+                   reference.implementation, reference.gpu.name, describe(verdicts[i]), columns[i],
+                   describe(verdicts.front()));
+  }
 }
 
 // The cells that stand left of the times, or their titles.
@@ -157,35 +190,44 @@ Table make_table(const Columns& columns, Side side) {
 int run_compare(Options& options, const Shared& shared) {
   const Side usual = options.files.size() > 1 ? Side::file : Side::impl;
   const Side side = options.by.empty() ? usual : parse_name<Side>(options.by, "--by");
-  const Comparison comparison = gather(options, shared, side);
-  const Columns columns = choose_columns(options, comparison.columns(), side);
+  Comparison comparison(side);
+  gather(options, shared, comparison);
+  const Columns columns = choose_columns(options, all_columns(options, comparison, side), side);
+  // Other columns, such as two GPUs, need not have the same shapes.
+  const bool should_cover =
+      side == Side::file ? columns.front() != kShipped : side == Side::run && columns.size() == 2;
   const double tolerance = options.tolerance_percent.value_or(kDefaultTolerancePercent) / 100;
 
   Table table = make_table(columns, side);
   std::ptrdiff_t pairs = 0;
   std::ptrdiff_t regressions = 0;
+  std::ptrdiff_t vanished = 0;
   for (const auto& [line, cells] : comparison.lines()) {
-    const std::vector<Verdict> verdicts = judge(cells, columns, tolerance);
+    const std::vector<Verdict> verdicts = judge(cells, columns, tolerance, should_cover);
     if (std::ranges::none_of(verdicts, &Verdict::cell)) continue;
     pairs += std::ranges::count_if(verdicts, &Verdict::has_reference);
     regressions += std::ranges::count_if(verdicts, &Verdict::regressed);
+    vanished += std::ranges::count_if(verdicts, &Verdict::has_vanished);
+    if (options.check) name_the_worse(line, columns, verdicts);
     if (shared.json) print_json(describe(line, columns, verdicts));
     std::vector<std::string> row = labels_of(line, name_of(line.timing), side);
-    for (const Verdict& verdict : verdicts) row.push_back(describe(verdict));
+    for (const Verdict& verdict : verdicts)
+      row.push_back(describe(verdict) + (verdict.is_worse() ? " !" : ""));
     table.add_row(std::move(row));
   }
   if (!shared.json) table.print();
   flush_output();
 
   // A check that compared nothing must not pass.
-  const bool fails = options.check && (pairs == 0 || regressions > 0);
+  const bool fails = options.check && (pairs == 0 || regressions > 0 || vanished > 0);
   const auto level = fails ? spdlog::level::err : spdlog::level::info;
   if (pairs == 0) {
     logger().log(level, "no other column shares a line with '{}'; see --reference and --by",
                  columns.front());
   } else {
-    logger().log(level, "{} of {} results are worse than '{}' beyond the noise", regressions, pairs,
-                 columns.front());
+    logger().log(level, "{} of {} results are worse than '{}' beyond the noise{}", regressions,
+                 pairs, columns.front(),
+                 vanished == 0 ? "" : fmt::format(", and {} are missing", vanished));
   }
   return fails ? kFailed : kDone;
 }
@@ -201,7 +243,8 @@ void add_compare_command(CommandLine& command_line) {
       .option("--reference", "COLUMN", options->reference, "The column that speeds are relative to")
       .option("--candidate", "COLUMN", options->candidate, "The only other column to show")
       .flag("--shipped", options->shipped, "Add the shipped winners")
-      .flag("--check", options->check, "Fail on a regression, or if nothing could be compared")
+      .flag("--check", options->check,
+            "Fail on a regression, a missing result, or nothing to compare")
       .option("--tolerance", "PERCENT", options->tolerance_percent,
               "The slowdown that is no regression; by default 3")
       .json_flag();

@@ -1,47 +1,76 @@
 #include "formats/comparison.h"
 
 #include <algorithm>
-#include <tuple>
+#include <utility>
 
 #include "formats/suite.h"
 
 namespace tilewright {
 
 void Comparison::add(const Row& row, const std::string& file) {
-  Summary summary = row.summary;
-  std::string shape = summary.problem_key;
-  std::int64_t finished_us = 0;
+  const Summary& summary = row.summary;
+  Line line{summary.problem_key, summary.timing, summary.gpu.name, summary.implementation};
   if (const auto& record = row.record) {
-    // A config is timed from the host only once it has won.
-    if (!record->won && !record->is_baseline() && record->timing != Timing::host) return;
-    summary.implementation = implementation_name(*record, /*is_winner=*/true);
-    shape = spell_out(record->workload.problem, record->workload.conditions);
-    if (record->final) finished_us = record->final->finished_us;
+    if (impossible_time(*record)) return;
+    line.implementation = implementation_name(*record, /*is_winner=*/true);
+    line.shape = spell_out(record->workload.problem, record->workload.conditions);
   }
+  int& most_sms = most_sms_[summary.gpu.name];
+  most_sms = std::max(most_sms, summary.gpu.sm_count);
 
-  const std::array labels{&summary.implementation, &summary.gpu.name, &summary.run};
-  const std::string column = side_ == Side::file ? file : *labels.at(static_cast<int>(side_));
-  const std::string order =
-      side_ == Side::file ? fmt::format("{:09}", order_of_column_.size()) : summary.timestamp;
-  std::string& earliest = order_of_column_.try_emplace(column, order).first->second;
-  earliest = std::min(earliest, order);
-
-  const Line line{shape, summary.timing, side_ == Side::gpu ? "" : summary.gpu.name,
-                  side_ == Side::impl ? "" : summary.implementation};
-  Summary& cell = lines_[line].try_emplace(column, summary).first->second;
-  std::int64_t& cell_finished_us = final_of_cell_[{line, column}];
-  if (std::tie(finished_us, summary.timestamp) >= std::tie(cell_finished_us, cell.timestamp)) {
-    cell = std::move(summary);
-    cell_finished_us = finished_us;
+  Place place{std::move(line), summary.gpu.sm_count, side_ == Side::run ? summary.run : ""};
+  // A mere candidate dates its column only if no other row does.
+  const bool is_candidate = row.record && row.record->timing == Timing::device &&
+                            !row.record->won && !row.record->is_baseline();
+  std::string order = (is_candidate ? "~" : "") + summary.timestamp;
+  if (side_ == Side::file) {
+    place.source = file;
+    order = fmt::format("{:09}", file_numbers_.emplace(file, file_numbers_.size()).first->second);
   }
+  Gathered& gathered =
+      places_.try_emplace(place, Gathered{NewestResult(horizon_), order}).first->second;
+  gathered.order = std::min(gathered.order, order);
+  gathered.newest.add(row, std::move(place.line.implementation));
+}
+
+// A foreign row gives no SM count, and is taken for the whole card's.
+std::string Comparison::gpu_label(const Place& place) const {
+  const std::string& name = place.line.gpu;
+  const bool is_whole = place.sm_count == 0 || place.sm_count == most_sms_.at(name);
+  return is_whole ? name : fmt::format("{} ({} SMs)", name, place.sm_count);
+}
+
+std::string Comparison::column_of(const Place& place) const {
+  if (side_ == Side::gpu) return gpu_label(place);
+  return side_ == Side::impl ? place.line.implementation : place.source;
+}
+
+std::map<Comparison::Line, Comparison::Cells> Comparison::lines() const {
+  std::map<Line, Cells> lines;
+  for (const auto& [place, gathered] : places_) {
+    const Result* result = gathered.newest.get();
+    if (result == nullptr) continue;
+    Line line = place.line;
+    line.gpu = side_ == Side::gpu ? "" : gpu_label(place);
+    if (side_ == Side::impl) line.implementation.clear();
+    Result& cell = lines[line].try_emplace(column_of(place), *result).first->second;
+    if (gathered.newest.is_newer(*result, cell)) cell = *result;
+  }
+  return lines;
 }
 
 std::vector<std::string> Comparison::columns() const {
+  std::map<std::string, std::string> order_of_column;
+  for (const auto& [place, gathered] : places_) {
+    if (gathered.newest.get() == nullptr) continue;
+    std::string& earliest = order_of_column.emplace(column_of(place), gathered.order).first->second;
+    earliest = std::min(earliest, gathered.order);
+  }
   std::vector<std::string> columns;
-  columns.reserve(order_of_column_.size());
-  for (const auto& [column, order] : order_of_column_) columns.push_back(column);
+  columns.reserve(order_of_column.size());
+  for (const auto& [column, order] : order_of_column) columns.push_back(column);
   std::ranges::stable_sort(columns, {},
-                           [&](const std::string& column) { return order_of_column_.at(column); });
+                           [&](const std::string& column) { return order_of_column.at(column); });
   return columns;
 }
 

@@ -91,6 +91,27 @@ TEST_F(Cli, CompareFailsACheckOnlyOnARegressionOrOnNothing) {
   EXPECT_EQ(check(fixture::foreign_row(0.5, "peer", "Another GPU")).status, 1);
 }
 
+TEST_F(Cli, CompareFailsACheckOnAKernelThatBecameWrongOrVanished) {
+  const std::string kept = format_row(fixture::as_winner(tuned)) + "\n";
+  Record other = fixture::record(fixture::attention(64));
+  other.workload.name = "short";
+  const std::string both = kept + format_row(fixture::as_winner(other)) + "\n";
+  const std::string wrong = format_row(fixture::later(fixture::as_failure(other), 1)) + "\n";
+  const std::string old =
+      folder.write("old", both + format_row(fixture::as_baseline(other, "cudnn")));
+  for (const auto& [rows, cell] : {std::pair{kept + wrong, "wrong"},
+                                   {both + wrong, "wrong"},
+                                   {kept, "missing"},
+                                   {"", "missing"}}) {
+    const Outcome outcome = run("compare --check", {old, folder.write("new", rows)});
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_THAT(outcome.out, HasSubstr(cell + std::string(" !")));
+    EXPECT_THAT(outcome.err, HasSubstr("error: short (attention"));
+  }
+  EXPECT_EQ(run("compare --check", {old, folder.write("new", both)}).status, 0);
+  EXPECT_EQ(run("compare --check", {folder.write("new", kept), old}).status, 0);
+}
+
 TEST_F(Cli, CompareAndPruneWorkOnImportedRows) {
   keep({tuned});
   run("import", {folder.write("rows", fixture::foreign_row(0.5, "slow") + "\n" +
