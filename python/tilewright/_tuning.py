@@ -12,7 +12,7 @@ import torch
 
 import _tilewright_programs as programs
 from tilewright import _native
-from tilewright._integrations import baselines, sdpa
+from tilewright._integrations import sdpa
 from tilewright._integrations.patch import patch
 
 Key: TypeAlias = int | str | bool | torch.dtype
@@ -89,7 +89,7 @@ def query(op: str, /, *, gpu: int | str | None = None, **keys: Key) -> dict[str,
 def reload() -> None:
     """Makes later calls use winners that were stored since this process first ran a kernel."""
     _native.reload()
-    baselines.forget()
+    sdpa.forget_routes()
 
 
 def workloads_of(problems: Iterable[str]) -> list[dict[str, int | str]]:

@@ -12,7 +12,7 @@ import torch
 
 import reference
 import tilewright
-from tilewright._integrations import limits
+from tilewright._integrations import limits, sdpa
 
 _cache = tempfile.TemporaryDirectory(prefix="tilewright-tests-")
 os.environ["XDG_CACHE_HOME"] = _cache.name
@@ -42,6 +42,7 @@ class Machine:
 def _fresh_start():
     torch.manual_seed(0)
     tilewright.reset_counts()
+    sdpa.forget_routes()
     yield
     torch.compiler.reset()
 

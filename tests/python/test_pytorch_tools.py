@@ -57,6 +57,11 @@ def mapped(x):
     return torch.vmap(attend)(x.unsqueeze(1))
 
 
+def in_math_on_a_gpu(tool):
+    """Under vmap, PyTorch's own fused kernels do not see the need for a gradient either."""
+    return lambda x: (under_math(tool) if x.is_cuda else tool)(x)
+
+
 def dispatched_ops(x):
     seen = []
 
@@ -132,8 +137,8 @@ TOOLS = {
     "dual_tensors": under_math(dual_tangent),
     "grad": torch.func.grad(lambda x: attend(x).float().square().sum()),
     "vmap": mapped,
-    "vmap_then_backward": gradient_of(mapped),
-    "compiled_vmap_then_backward": gradient_of(compiled(mapped)),
+    "vmap_then_backward": in_math_on_a_gpu(gradient_of(mapped)),
+    "compiled_vmap_then_backward": in_math_on_a_gpu(gradient_of(compiled(mapped))),
     "functionalize": torch.func.functionalize(attend),
     "checkpoint": gradient_of(lambda x: checkpoint(attend, x, use_reentrant=False)),
     "script": lambda x: node_kinds(torch.jit.script(Attend())),

@@ -9,7 +9,6 @@ from torch.nn.attention.bias import causal_lower_right
 import tilewright
 from reference import assert_attention_close
 from tilewright import _counts, _native
-from tilewright._integrations import baselines
 
 TORCH_SDPA = functional.scaled_dot_product_attention
 
@@ -42,6 +41,10 @@ SERVED = {
     "expanded_padding": lambda m: {
         **inputs(m),
         "attn_mask": mask(m, 2, 1, 1, 180)[..., ::2].expand(2, 4, 70, 90),
+    },
+    "expanded_rows": lambda m: {
+        **inputs(m),
+        "attn_mask": mask(m, 2, 1, 1, 90).expand(2, 4, 70, 90),
     },
     "expanded_keys": lambda m: {**inputs(m), "key": m.randn(1, 1, 90, 64).expand(2, 4, 90, 64)},
     "channels_apart": lambda m: {**inputs(m), "key": m.randn(2, 4, 64, 90).mT},
@@ -143,11 +146,7 @@ def test_a_pytorch_kernel_that_won_the_tuning_is_used(gpu, monkeypatch):
     answer = types.SimpleNamespace(origin=0, stale=0, faster_baseline=b"flash")
     monkeypatch.setattr(_native, "query", lambda *_: answer)
     arguments = inputs(gpu)
-    baselines.forget()
-    try:
-        out = tilewright.scaled_dot_product_attention(**arguments)
-    finally:
-        baselines.forget()
+    out = tilewright.scaled_dot_product_attention(**arguments)
     assert_attention_close(out, exact(arguments))
     assert tilewright.counts().fallbacks == {"a PyTorch kernel that was faster in tuning": 1}
 

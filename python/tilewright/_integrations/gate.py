@@ -14,6 +14,7 @@ from torch.utils._device import DeviceContext
 from tilewright import _inputs
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+CHOSEN_BACKEND = "a choice among PyTorch's SDPA backends"
 
 # What a thread adds to every op's dispatch, in inference mode and outside it. Each tracer, dispatch
 # mode and transform adds a key of its own.

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from tilewright import _native
-from tilewright._integrations import gate
 
 _devices: dict[int, str | None] = {}
 
@@ -98,8 +97,6 @@ def attention_refusal(
     """For [batch, heads, tokens, head_dim] tensors that have passed the gate."""
     if refusal := device_refusal(query):
         return refusal
-    if gate.has_chosen_backend():
-        return "a choice among PyTorch's SDPA backends"
     dtype, q_shape, k_shape = query.dtype, query.shape, key.shape
     if key.dtype != dtype or value.dtype != dtype:
         return "dtypes that differ"

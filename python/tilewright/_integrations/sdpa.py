@@ -1,9 +1,11 @@
 """The drop-in for torch.nn.functional.scaled_dot_product_attention."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend
 
 from tilewright import _inputs, _ops
 from tilewright._counts import note_fallback
@@ -37,6 +39,49 @@ def as_key_mask(mask: Any, query: Tensor, key: Tensor) -> Tensor | None:
     return mask[:, 0, 0].expand(batch, keys)
 
 
+class _Route(NamedTuple):
+    """Where calls of some shapes go. Finding that anew would take a fifth of a call's time."""
+
+    refusal: str | None = None
+    faster_backend: SDPBackend | None = None
+    output_order: int = _ops.AS_QUERY
+
+
+_routes: dict[Hashable, _Route] = {}
+_MAX_ROUTES = 1024
+
+
+def forget_routes() -> None:
+    _routes.clear()
+
+
+def _keep(facts: Hashable, route: _Route) -> _Route:
+    if len(_routes) >= _MAX_ROUTES:
+        _routes.clear()
+    _routes[facts] = route
+    return route
+
+
+def _find_route(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    is_masked: bool,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+    precision: str,
+) -> _Route:
+    if refusal := limits.attention_refusal(query, key, value, scale):
+        return _Route(refusal)
+    if not enable_gqa and query.size(1) != key.size(1):
+        return _Route("shapes that broadcast or differ")
+    if is_masked and is_causal:
+        return _Route("a mask together with is_causal")
+    backend = None if is_masked else baselines.faster_backend(query, key, is_causal, precision)
+    return _Route(None, backend, baselines.output_order(query, key, is_masked, is_causal))
+
+
 def attempt(
     precision: str,
     /,
@@ -65,29 +110,35 @@ def attempt(
         return refusal
     if torch.is_autocast_enabled():
         query, key, value = _inputs.autocast(query, key, value)
-    if refusal := limits.attention_refusal(query, key, value, scale):
-        return refusal
-    if not enable_gqa and query.size(1) != key.size(1):
-        return "shapes that broadcast or differ"
-
-    key_mask = None
-    if attn_mask is not None:
-        if is_causal:
-            return "a mask together with is_causal"
-        key_mask = as_key_mask(attn_mask, query, key)
-        if key_mask is None:
-            return "a mask that is not boolean key padding"
-    elif backend := baselines.faster_backend(query, key, is_causal, precision):
-        note_fallback("a PyTorch kernel that was faster in tuning")
-        with torch.nn.attention.sdpa_kernel([backend, *baselines.BACKENDS], set_priority=True):
-            return torch_sdpa(
-                query, key, value, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
-            )
-
-    order = baselines.output_order(query, key, key_mask is not None, is_causal)
+    if gate.has_chosen_backend():
+        return gate.CHOSEN_BACKEND
     try:
+        options = (attn_mask is not None, is_causal, scale, enable_gqa, precision)
+        if torch.compiler.is_dynamo_compiling():
+            route = _find_route(query, key, value, *options)
+        else:
+            tensors = (query.shape, key.shape, value.shape, query.dtype, key.dtype, value.dtype)
+            facts = (tensors, query.device, options)
+            route = _routes.get(facts) or _keep(facts, _find_route(query, key, value, *options))
+        refusal, backend, order = route
+        if refusal is not None:
+            return refusal
+        if backend is not None:
+            note_fallback("a PyTorch kernel that was faster in tuning")
+            with torch.nn.attention.sdpa_kernel([backend, *baselines.BACKENDS], set_priority=True):
+                return torch_sdpa(
+                    query, key, value, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
+                )
+        key_mask = None
+        if attn_mask is not None:
+            key_mask = as_key_mask(attn_mask, query, key)
+            if key_mask is None:
+                return "a mask that is not boolean key padding"
+            if key_mask.stride(1) != 1:  # which only PyTorch's math backend takes
+                order = _ops.HEADS_FIRST
         return _ops.sdpa(query, key, value, key_mask, is_causal, scale, precision, order)
     except (RuntimeError, ValueError) as error:
+        forget_routes()
         return limits.refusal_after(error, query)
 
 

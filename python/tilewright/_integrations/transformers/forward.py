@@ -60,6 +60,8 @@ def _attempt(
         return "dropout"
     if refusal := gate.refusal(query, key, value):
         return refusal
+    if gate.has_chosen_backend():
+        return gate.CHOSEN_BACKEND
     if patch.is_sdpa_wrapped():
         return "another library's replacement of scaled_dot_product_attention"
     if not all(x is None or isinstance(x, (float, int)) for x in (scale, softcap)):
