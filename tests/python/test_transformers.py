@@ -279,12 +279,12 @@ def test_a_view_that_is_not_aligned_is_served(machine):
     assert (machine.launches(), tilewright.counts().fallbacks) == (LAYERS, {})
 
 
-@pytest.mark.parametrize(("name", "default"), [("bloom", "eager"), ("falcon", "sdpa")])
-def test_a_model_with_attention_of_its_own_keeps_it(name, default):
+@pytest.mark.parametrize("name", ["bloom", "gptj"])
+def test_a_model_with_attention_of_its_own_keeps_it(name):
     model = small_transformers.make(
         "AutoModelForCausalLM", small_transformers.small_config(name), "tilewright"
     )
-    assert model.config._attn_implementation == default
+    assert model.config._attn_implementation == "eager"
     (reason,) = tilewright.counts().fallbacks
     assert type(model).__name__ in reason
 

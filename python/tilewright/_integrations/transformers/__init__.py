@@ -28,7 +28,7 @@ def register(modeling_utils: ModuleType) -> None:
         models.note_model(model)
         if requested_attention == NAME and not models.is_understood(model.__class__):
             note_fallback(f"{type(model).__name__}, which has attention code of its own")
-            requested_attention = None  # transformers' default for this model
+            requested_attention = "eager"  # the SDPA code of some such models gives other output
         return choose(model, requested_attention, *args, **kwargs)
 
     model_class.get_correct_attn_implementation = choose_if_understood
