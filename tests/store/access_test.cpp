@@ -31,7 +31,7 @@ class AccessTest : public StoreTest {
     store.add_final({timed(1)}, 0);
     chmod(folder.path().c_str(), 0755);
   }
-  ~AccessTest() override { allow(0755, 0644); }
+  void TearDown() override { allow(0755, 0644); }
 
   void allow(mode_t folder_mode, mode_t file_mode) const {
     const std::string parent = std::filesystem::path(path).parent_path();
