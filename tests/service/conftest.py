@@ -15,7 +15,7 @@ def cubins(tmp_path_factory):
 
 @pytest.fixture
 def new_machine(tmp_path, cubins):
-    """Every service that a test leaves running must stop cleanly."""
+    """Every service that a test leaves running must stop cleanly, and no sanitizer may report."""
     machines = []
 
     def make(has_gpus=False):
@@ -30,6 +30,8 @@ def new_machine(tmp_path, cubins):
     finally:
         for service in services:
             service.kill()
+        reports = "".join(machine.sanitizer_reports() for machine in machines)
+        assert not reports, reports
 
 
 @pytest.fixture

@@ -76,6 +76,9 @@ class Machine:
             "TILEWRIGHT_DB": str(self.database),
             "TILEWRIGHT_WORKER": str(worker),
         }
+        # Nobody reads a job's exit status, so a sanitizer's report must land where a test looks.
+        for name in ("ASAN_OPTIONS", "TSAN_OPTIONS"):
+            self.environment[name] = f'{os.environ.get(name, "")}:log_path="{folder}/sanitizer"'
         if has_gpus:
             self.environment["LD_LIBRARY_PATH"] = str(BUILD / "tests" / "api")
 
@@ -84,6 +87,9 @@ class Machine:
         draft = self.folder / "script.draft"
         draft.write_text(json.dumps({"pid_file": str(self.folder / "pids"), **acts}))
         draft.replace(self.folder / "script.json")
+
+    def sanitizer_reports(self):
+        return "".join(path.read_text() for path in self.folder.glob("sanitizer.*"))
 
     def workers(self):
         pids = self.folder / "pids"

@@ -41,7 +41,11 @@ BAD_REQUESTS = {
     "long URL": (b"GET /" + b"a" * 9000 + b" HTTP/1.1\r\n\r\n", 414, "8192"),
     "endless line": (b"GET /" + b"a" * 100_000, 431, "16384"),
     "endless headers": (b"GET / HTTP/1.1\r\n" + b"A: b\r\n" * 10_000, 431, "16384"),
-    "long head in pieces": (b"GET /" + b"a" * 8000 + b" HTTP/1.1\r\n" + LONG * 3 + b"\r\n", 431, "16384"),
+    "long head in pieces": (
+        b"GET /" + b"a" * 8000 + b" HTTP/1.1\r\n" + LONG * 3 + b"\r\n",
+        431,
+        "16384",
+    ),
     "no host": (b"GET /healthz HTTP/1.0\r\n\r\n", 403, "Host"),
     "two hosts": (post("/v1/jobs", "Host: other", "Content-Length: 1"), 400, "twice"),
     "no length": (post("/v1/jobs", "Connection: close"), 411, "Content-Length"),
