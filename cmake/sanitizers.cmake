@@ -9,6 +9,7 @@ elseif(TILEWRIGHT_ASAN)
   set(sanitizer_options -fsanitize=address,undefined -fno-sanitize-recover=all)
 elseif(TILEWRIGHT_TSAN)
   set(sanitizer_options -fsanitize=thread)
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)  # it warns of each fence in Asio
 else()
   return()
 endif()

@@ -42,7 +42,8 @@ Jobs::Jobs(Settings settings, const AnswerCache& answers)
 }
 
 std::unique_lock<std::timed_mutex> Jobs::lock_for_writing() {
-  std::unique_lock lock(writing_mutex_, settings_.timeout);
+  // GCC 12's ThreadSanitizer does not see a lock that waits by the steady clock.
+  std::unique_lock lock(writing_mutex_, std::chrono::system_clock::now() + settings_.timeout);
   if (!lock) throw Error(ErrorKind::storage, "the store is locked, and other jobs wait for it");
   return lock;
 }
