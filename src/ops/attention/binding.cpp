@@ -40,7 +40,8 @@ int longest(double hint, int total) {
 int window_of(const Shape& family, double given) {
   if (given == 0) return family.window;
   if (family.window == 0) throw Error(ErrorKind::usage, "a call's window needs the key window");
-  if (!(given >= 1 && given <= kMaxWindow) || given != std::floor(given)) {
+  // NaN differs from its floor.
+  if (given < 1 || given > kMaxWindow || given != std::floor(given)) {
     throw Error(ErrorKind::usage, "window must be a whole number from 1 to {}, not {}", kMaxWindow,
                 given);
   }
