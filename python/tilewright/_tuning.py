@@ -148,7 +148,7 @@ def _tune_calls(function: Callable[[], object], options: list[str]) -> list[dict
 
 
 def tune(
-    target: Callable[[], object] | str | PathLike[str],
+    target: Callable[[], object] | str | PathLike[str] = "common",
     /,
     *,
     budget: float | None = None,
@@ -161,6 +161,7 @@ def tune(
     Args:
         target: An op with `keys`, a suite's name or path, or a callable. That is run once, patched
             and without gradients, and every problem that it calls is tuned on its own device.
+            By default the suite `common`: the shapes of widely used models.
         budget: The most seconds to spend on a device.
         device: By default the current one.
         force: Times again what earlier runs have timed.

@@ -260,9 +260,7 @@ bool tune_on_cards(const std::vector<Workload>& workloads, const TuneArguments& 
 }
 
 int run_tune(TuneArguments& arguments, const Shared& shared) {
-  if (arguments.words.empty() && !arguments.wanted) {
-    throw Error(ErrorKind::usage, "give a suite, an op and its key=value pairs, or --wanted");
-  }
+  if (arguments.words.empty() && !arguments.wanted) arguments.words = {"common"};
   if (arguments.only_lists && arguments.wanted) {
     throw Error(ErrorKind::usage, "--list takes a suite or an op, and not --wanted");
   }
@@ -291,7 +289,8 @@ void add_tune_command(CommandLine& command_line) {
   const auto arguments = std::make_shared<TuneArguments>();
   tuner::Options& options = arguments->options;
   command_line.add("tune", "Find and store the fastest config of each workload on this GPU")
-      .optional_words("workloads", arguments->words, "SUITE... | OP key=value...")
+      .optional_words("workloads", arguments->words,
+                      "SUITE... | OP key=value...; by default the suite common")
       .option("--device", "N|N,M|all", arguments->devices, "The GPUs to use, from 0")
       .option("--budget", "SECONDS", options.budget_seconds, "Keep the whole run to this time")
       .option("--precision", "CLASS", arguments->precision, "Tune the workloads for this class")

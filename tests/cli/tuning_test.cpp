@@ -47,6 +47,15 @@ TEST_F(CliOnFakeGpu, TheExampleGoesFromItsNameToAWinner) {
   EXPECT_EQ(run("export --suite rmsnorm").lines(), 3);
 }
 
+TEST_F(CliOnFakeGpu, WithNoWorkloadTheCommonSuiteIsTuned) {
+  EXPECT_EQ(run("tune --list").out, run("tune --list common").out);
+  const auto rows = tune("--evals 1 --shard 7/100", {});
+  ASSERT_EQ(rows.size(), 1);
+  EXPECT_EQ(rows[0]["name"], "rotary_flux_4608");
+  EXPECT_EQ(rows[0]["state"], "tuned");
+  EXPECT_THAT(tune("--wanted", {}), testing::IsEmpty());
+}
+
 TEST_F(CliOnFakeGpu, AClassIsTunedApartAndNamesWhatServesIt) {
   const std::string problem = " attention batch=1 seq_len=999 heads=2 head_dim=64 dtype=bf16";
   EXPECT_EQ(tune("--precision INT8 --template hopper_8bit --evals 1" + problem, {}).size(), 1);

@@ -26,9 +26,21 @@ TEST(Suite, TheShippedOnesAreWhole) {
     EXPECT_THAT(suite.errors, testing::IsEmpty());
     sizes[name] = suite.workloads.size();
   }
-  EXPECT_EQ(sizes, (decltype(sizes){{"flux", 12}, {"llm", 12}, {"rotary", 24}, {"video", 1}}));
+  EXPECT_EQ(sizes, (decltype(sizes){
+                       {"common", 61}, {"flux", 12}, {"llm", 12}, {"rotary", 24}, {"video", 1}}));
   EXPECT_EQ(load_suite("video").workloads.at(0).conditions,
             (Conditions{Layout::fused_qkv, Load::sustained}));
+}
+
+// Readers of exported rows join on the name, whichever suite the problem was tuned in.
+TEST(Suite, AShippedProblemHasOneNameAndANameOneProblem) {
+  std::map<std::string, Problem> problems;
+  for (const std::string& suite : shipped_suite_names()) {
+    for (const auto& [name, problem, conditions] : load_suite(suite).workloads) {
+      EXPECT_EQ(workload_of(problem, conditions).name, name);
+      EXPECT_EQ(problems.emplace(name, problem).first->second, problem) << name;
+    }
+  }
 }
 
 TEST(Suite, ABadWorkloadCostsOnlyItself) {
