@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,24 @@ struct Gpu {
 
   bool operator==(const Gpu&) const = default;
 };
+
+// What is known of an architecture's cards without one at hand.
+struct Architecture {
+  int arch;
+  int shared_kib;  // that a block can have
+  int typical_sm_count;
+  double tensor_flops;  // of an SM in a clock, in 16 bits, by the instructions that we use
+  double memory_bytes;  // that the card's memory moves in a clock, for each SM
+  // The word of each model's name. One that MIG can slice has its smallest whole variant's SMs.
+  std::string_view models;
+};
+
+std::span<const Architecture> architectures();
+// One that is not known gets figures that every supported card meets.
+const Architecture& architecture_of(int arch);
+
+// Throws ErrorKind::unsupported for a card before Ampere.
+void require_supported(const Gpu& gpu);
 
 // Appends the GPU unless one of its kind is there.
 void add_kind(std::vector<Gpu>& kinds, const Gpu& gpu);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 #include <filesystem>
 #include <memory>
 
@@ -21,6 +22,8 @@ namespace fs = std::filesystem;
 #define TILEWRIGHT_NVRTC_FUNCTIONS(X) \
   X(nvrtcVersion)                     \
   X(nvrtcGetErrorString)              \
+  X(nvrtcGetNumSupportedArchs)        \
+  X(nvrtcGetSupportedArchs)           \
   X(nvrtcCreateProgram)               \
   X(nvrtcDestroyProgram)              \
   X(nvrtcCompileProgram)              \
@@ -37,6 +40,7 @@ struct Nvrtc {
   TILEWRIGHT_NVRTC_FUNCTIONS(TILEWRIGHT_DECLARE)
   std::string version;
   bool has_own_cache;
+  std::vector<int> archs;
   std::vector<std::string> include_options;  // for users' kernels: ours include no CUDA header
 };
 
@@ -67,7 +71,8 @@ std::string version_of_builtins(const fs::path& nvrtc) {
 
 Nvrtc load_nvrtc() {
   const Library library(nvrtc_file(),
-                        "NVRTC cannot be loaded: set TILEWRIGHT_NVRTC to a libnvrtc.so");
+                        "NVRTC cannot be loaded: run `pip install --force-reinstall torch`, which "
+                        "brings it, or set TILEWRIGHT_NVRTC to a libnvrtc.so");
   Nvrtc api{};
 #define TILEWRIGHT_BIND(function) library.bind(api.function, #function);
   TILEWRIGHT_NVRTC_FUNCTIONS(TILEWRIGHT_BIND)
@@ -76,6 +81,10 @@ Nvrtc load_nvrtc() {
   api.nvrtcVersion(&major, &minor);
   api.version = fmt::format("{}.{}", major, minor);
   api.has_own_cache = std::pair(major, minor) >= std::pair(12, 9);
+  int count = 0;
+  api.nvrtcGetNumSupportedArchs(&count);
+  api.archs.resize(count);
+  api.nvrtcGetSupportedArchs(api.archs.data());
 
   // NVRTC opens its builtins by bare name, and a wheel's folder is on no search path. If they lie
   // elsewhere, its own search finds them or its log says so.
@@ -155,11 +164,28 @@ const std::vector<std::string>& compile_options() {
   return options;
 }
 
+std::string nearest_target(const std::string& target, std::span<const int> known) {
+  if (!target.starts_with("sm_")) return target;
+  const int arch = std::atoi(target.c_str() + std::strlen("sm_"));
+  int best = 0;
+  for (const int each : known) {
+    // Before CUDA 13, sm_101 was the name of sm_110, and no sm_103 runs it.
+    if (each <= arch && (each != 101 || arch == 101)) best = std::max(best, each);
+  }
+  if (best == arch || best == 0) return target;
+  return fmt::format("{}_{}", best / 10 == arch / 10 ? "sm" : "compute", best);
+}
+
+std::string compile_target(const std::string& target) {
+  return nearest_target(target, nvrtc().archs);
+}
+
 Compiled compile(const KernelSource& source) {
   const Nvrtc& api = nvrtc();
   const auto start = std::chrono::steady_clock::now();
   const Program program = create_program(source);
-  const std::string target = "--gpu-architecture=" + source.target;
+  const std::string nearest = compile_target(source.target);
+  const std::string target = "--gpu-architecture=" + nearest;
   // A header from the current folder would be in no hash.
   std::vector<const char*> options{target.c_str(), "--no-source-include"};
   for (const std::string& option : api.include_options) options.push_back(option.c_str());
@@ -177,7 +203,7 @@ Compiled compile(const KernelSource& source) {
                 source.target, api.nvrtcGetErrorString(result), compiled.log);
   }
   // A virtual architecture has only PTX, which a driver loads as it does a cubin.
-  compiled.cubin = source.target.starts_with("compute_")
+  compiled.cubin = nearest.starts_with("compute_")
                        ? fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX)
                        : fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
   compiled.milliseconds =

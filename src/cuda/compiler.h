@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,12 @@ const std::string& installed_nvrtc_version();
 
 // The options that every template is compiled with.
 const std::vector<std::string>& compile_options();
+
+// What a compiler that knows these architectures can make for a card. A cubin runs on the later
+// cards of its major version; past that, the driver compiles PTX.
+std::string nearest_target(const std::string& target, std::span<const int> known);
+// The same for this NVRTC. compile() applies it.
+std::string compile_target(const std::string& target);
 
 // Thread-safe. Throws ErrorKind::compile, with NVRTC's log after the first line.
 Compiled compile(const KernelSource& source);

@@ -55,7 +55,7 @@ void publish(const fs::path& path, const std::string& bytes) {
     if (!error) return;
   }
   fs::remove(draft, error);
-  logger().warn("cannot write to {}: this kernel will be compiled again next time",
+  logger().warn("cannot write to {}: this kernel will be compiled and checked again next time",
                 path.parent_path().string());
 }
 
@@ -80,6 +80,17 @@ std::optional<fs::path> file_of_any_nvrtc(const fs::path& folder, const KernelSo
 void mark_as_used(const fs::path& path) {
   const std::array<timespec, 2> times{{{0, UTIME_NOW}, {0, UTIME_OMIT}}};
   utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
+}
+
+std::optional<Compiled> read(const fs::path& path) {
+  const std::ifstream file(path, std::ios::binary);
+  if (!file) return std::nullopt;
+  std::ostringstream bytes;
+  bytes << file.rdbuf();
+  std::optional<Compiled> compiled = decode(bytes.view());
+  if (compiled) mark_as_used(path);
+  if (!compiled) logger().warn("the cached kernel {} is damaged and is ignored", path.string());
+  return compiled;
 }
 
 struct CachedFile {
@@ -121,14 +132,16 @@ std::string CubinCache::key(const KernelSource& source) {
 std::optional<Compiled> CubinCache::find(const KernelSource& source) const {
   fs::path path = folder_ / key(source);
   if (installed_nvrtc_version().empty()) path = file_of_any_nvrtc(folder_, source).value_or(path);
-  const std::ifstream file(path, std::ios::binary);
-  if (!file) return std::nullopt;
-  std::ostringstream bytes;
-  bytes << file.rdbuf();
-  std::optional<Compiled> compiled = decode(bytes.view());
-  if (compiled) mark_as_used(path);
-  if (!compiled) logger().warn("the cached kernel {} is damaged and is ignored", path.string());
-  return compiled;
+  return read(path);
+}
+
+std::optional<std::string> CubinCache::find_verdict(const std::string& key) const {
+  const std::optional<Compiled> kept = read(folder_ / (key + "-check"));
+  return kept ? std::optional(kept->log) : std::nullopt;
+}
+
+void CubinCache::keep_verdict(const std::string& key, const std::string& objection) const {
+  publish(folder_ / (key + "-check"), encode({.cubin = "", .log = objection}));
 }
 
 Compiled CubinCache::find_or_compile(const KernelSource& source) const {

@@ -26,6 +26,10 @@ class CubinCache {
   // For a caller that has seen find() miss.
   [[nodiscard]] Compiled compile_and_keep(const KernelSource& source) const;
 
+  // What a kernel's first-use check found: nothing if it passed. `key` is a content hash.
+  [[nodiscard]] std::optional<std::string> find_verdict(const std::string& key) const;
+  void keep_verdict(const std::string& key, const std::string& objection) const;
+
   struct Pruned {
     std::int64_t files = 0;
     std::uintmax_t bytes = 0;

@@ -8,16 +8,30 @@
 namespace tilewright::cuda {
 namespace {
 
+constexpr int kOldestCuda = 12000;
+
 const char* describe(const Driver& api, CUresult result) {
   const char* text = nullptr;
   return api.cuGetErrorString(result, &text) == CUDA_SUCCESS ? text : "unknown error";
 }
 
+const Library& library() {
+  static const Library loaded("libcuda.so.1", "no GPU: the NVIDIA driver cannot be used");
+  return loaded;
+}
+
+// An old driver lacks some of the functions, so its version is read before they are bound.
 Driver load_driver() {
-  const Library library("libcuda.so.1", "no GPU: the NVIDIA driver cannot be used");
   Driver api{};
-#define TILEWRIGHT_QUOTE(name) #name
-#define TILEWRIGHT_BIND(function) library.bind(api.function, TILEWRIGHT_QUOTE(function));
+  library().bind(api.cuDriverGetVersion, "cuDriverGetVersion");
+  if (int version = 0;
+      api.cuDriverGetVersion(&version) == CUDA_SUCCESS && version > 0 && version < kOldestCuda) {
+    throw Error(ErrorKind::unavailable,
+                "the NVIDIA driver runs CUDA {}.{}, and 12.0 is needed: install release 525 or "
+                "later; `nvidia-smi` shows yours",
+                version / 1000, version % 1000 / 10);
+  }
+#define TILEWRIGHT_BIND(function) library().bind(api.function, TILEWRIGHT_QUOTE(function));
   TILEWRIGHT_DRIVER_FUNCTIONS(TILEWRIGHT_BIND)
   return api;
 }
@@ -39,6 +53,23 @@ const Driver& initialise(const Driver& api) {
 const Driver& driver() {
   static const Driver& api = initialise(uninitialised_driver());
   return api;
+}
+
+void* driver_symbol(const char* name) {
+  void* symbol = nullptr;
+  library().bind(symbol, name);
+  return symbol;
+}
+
+// Within a major version, a driver runs what any minor one compiles.
+void require_driver_for(int cuda_version, std::string_view whose) {
+  const int ours = driver_version();
+  if (ours == 0 || ours / 1000 >= cuda_version / 1000) return;
+  throw Error(
+      ErrorKind::unavailable,
+      "{} is of CUDA {}, and the NVIDIA driver runs only {}.{}: upgrade the driver (CUDA 13 "
+      "needs release 580), or run `pip install torch==2.10.0`, which is of CUDA 12",
+      whose, cuda_version / 1000, ours / 1000, ours % 1000 / 10);
 }
 
 int driver_version() {

@@ -48,6 +48,25 @@ struct Driver {
 // Loads and initialises the driver on first use. Throws ErrorKind::unavailable without one.
 const Driver& driver();
 
+void* driver_symbol(const char* name);
+
+template <class Function>
+Function* driver_function(const char* name) {
+  return reinterpret_cast<Function*>(driver_symbol(name));
+}
+
+// A function that few programs call, and so is bound where it is first called.
+#define TILEWRIGHT_QUOTE(name) #name
+#define TILEWRIGHT_DRIVER(function)                                                            \
+  [] {                                                                                         \
+    static auto* const bound =                                                                 \
+        ::tilewright::cuda::driver_function<decltype(::function)>(TILEWRIGHT_QUOTE(function)); \
+    return bound;                                                                              \
+  }()
+
+// Throws ErrorKind::unavailable if the driver is too old for that CUDA, given as in 13000.
+void require_driver_for(int cuda_version, std::string_view whose);
+
 // As in 12080. It does not initialise the driver, after which a forked child could not use CUDA.
 int driver_version();
 

@@ -1,8 +1,10 @@
 #include "cuda/kernel.h"
 
+#include <algorithm>
 #include <array>
 
 #include "core/error.h"
+#include "cuda/compiler.h"
 #include "cuda/driver.h"
 
 namespace tilewright::cuda {
@@ -61,6 +63,9 @@ CUfunction function_of(const Module& module, const char* name, int shared_bytes)
 }  // namespace
 
 Module::Module(const std::string& cubin) {
+  if (const std::string& nvrtc = installed_nvrtc_version(); !nvrtc.empty()) {
+    require_driver_for(1000 * std::stoi(nvrtc), "NVRTC");
+  }
   CUlibrary module = nullptr;
   check(driver().cuLibraryLoadData(&module, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
         "loading a kernel");
@@ -85,7 +90,12 @@ Kernel::Kernel(const Module& module, const char* name, BlockShape shape, const G
           "sizing a grid");
     resident_blocks_ = count * gpu.sm_count;
   }
-  if (count == 0) {
+  // The driver answers for the whole card, and `gpu` may be a partition of it.
+  constexpr int kReservedBytes = 1024;
+  const int fitting = (gpu.shared_bytes + kReservedBytes) / (shape.shared_bytes + kReservedBytes);
+  resident_blocks_ =
+      std::min(resident_blocks_, fitting * gpu.sm_count / shape.cluster * shape.cluster);
+  if (resident_blocks_ == 0) {
     throw Error(ErrorKind::device, "no block of the kernel '{}' fits on {}", name, gpu.name);
   }
 }

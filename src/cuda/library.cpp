@@ -13,6 +13,8 @@ Library::Library(const std::string& path, std::string failure)
   if (handle_ == nullptr) throw Error(ErrorKind::unavailable, "{} ({})", failure_, dlerror());
 }
 
+bool Library::has(const char* name) const { return dlsym(handle_, name) != nullptr; }
+
 void* Library::symbol(const char* name) const {
   void* found = dlsym(handle_, name);
   if (found == nullptr) throw Error(ErrorKind::unavailable, "{} (it lacks {})", failure_, name);

@@ -10,6 +10,8 @@ class Library {
   // Throws ErrorKind::unavailable, starting with `failure`.
   Library(const std::string& path, std::string failure);
 
+  [[nodiscard]] bool has(const char* name) const;
+
   template <class Function>
   void bind(Function*& function, const char* name) const {
     function = reinterpret_cast<Function*>(symbol(name));

@@ -1,9 +1,8 @@
 #include "runtime/gpu_names.h"
 
 #include <algorithm>
-#include <array>
+#include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "core/error.h"
@@ -12,33 +11,6 @@
 
 namespace tilewright {
 namespace {
-
-struct Models {
-  std::string_view target;
-  std::string_view words;
-};
-
-constexpr std::array<Models, 6> kModels{{{"sm_80", "a100 a800 a30"},
-                                         {"sm_86",
-                                          "a10 a10g a40 a16 a2 a4000 a5000 a6000 3060 3070 "
-                                          "3080 3090"},
-                                         {"sm_89", "l4 l20 l40 l40s ada 4060 4070 4080 4090"},
-                                         {"sm_90a", "h100 h200 h800 h20 gh200"},
-                                         {"sm_100", "b100 b200 gb200"},
-                                         {"sm_120", "blackwell 5060 5070 5080 5090"}}};
-
-// The cards that MIG can slice, each with the SMs of its smallest whole variant.
-constexpr std::array<std::pair<std::string_view, int>, 11> kSlicedCards{{{"a100", 108},
-                                                                         {"a800", 108},
-                                                                         {"a30", 56},
-                                                                         {"h100", 114},
-                                                                         {"h800", 114},
-                                                                         {"h200", 132},
-                                                                         {"gh200", 132},
-                                                                         {"h20", 78},
-                                                                         {"b100", 132},
-                                                                         {"b200", 148},
-                                                                         {"gb200", 148}}};
 
 std::vector<std::string> words_of(std::string_view name) {
   std::vector<std::string> words(1);
@@ -53,19 +25,32 @@ std::vector<std::string> words_of(std::string_view name) {
   return words;
 }
 
+struct Model {
+  int arch;
+  int least_whole_sms;  // 0 unless MIG can slice it
+};
+
+std::optional<Model> model_of(std::string_view name) {
+  for (const Architecture& architecture : architectures()) {
+    for (const std::string& word : words_of(architecture.models)) {
+      const std::size_t colon = word.find(':');
+      if (!names_gpu(word.substr(0, colon), name)) continue;
+      return Model{architecture.arch, colon == word.npos ? 0 : std::stoi(word.substr(colon + 1))};
+    }
+  }
+  return std::nullopt;
+}
+
 Gpu guess_gpu(std::string_view name) {
   for (const std::string& word : words_of("t4 v100 v100s p100 p40 p4 gtx 2060 2070 2080")) {
     if (names_gpu(word, name)) {
       throw Error(ErrorKind::unsupported, "'{}' is older than sm_80, which the kernels need", name);
     }
   }
-  const auto* models = std::ranges::find_if(kModels, [&](const Models& each) {
-    return std::ranges::any_of(words_of(each.words),
-                               [&](const std::string& word) { return names_gpu(word, name); });
-  });
-  Gpu gpu = gpu_for_target(models == kModels.end() ? "sm_80" : models->target);
+  const std::optional<Model> model = model_of(name);
+  Gpu gpu = gpu_for_target(fmt::format("sm_{}", model ? model->arch : 80));
   gpu.name = name;
-  if (models == kModels.end()) {
+  if (!model) {
     gpu.shared_bytes = gpu_for_target("sm_86").shared_bytes;
     logger().warn(
         "'{}' is no GPU that tilewright knows; assuming sm_80 with {} KB of shared memory", name,
@@ -74,7 +59,9 @@ Gpu guess_gpu(std::string_view name) {
   return gpu;
 }
 
-bool is_named_as_slice(const Gpu& gpu) { return names_gpu("mig", gpu.name); }
+bool is_named_as_slice(const Gpu& gpu) {
+  return names_gpu("mig", gpu.name) || names_gpu("partition", gpu.name);
+}
 
 // A slice may have its card's name, and be the only one of that name that has results.
 Gpu whole_card(Gpu gpu, std::span<const Gpu> known) {
@@ -82,8 +69,8 @@ Gpu whole_card(Gpu gpu, std::span<const Gpu> known) {
     if (each.name == gpu.name && each.sm_count > gpu.sm_count) gpu = each;
   }
   if (is_named_as_slice(gpu)) return gpu;
-  for (const auto& [model, sm_count] : kSlicedCards) {
-    if (names_gpu(model, gpu.name)) gpu.sm_count = std::max(gpu.sm_count, sm_count);
+  if (const auto model = model_of(gpu.name)) {
+    gpu.sm_count = std::max(gpu.sm_count, model->least_whole_sms);
   }
   return gpu;
 }
@@ -102,7 +89,8 @@ Gpu resolve_gpu(std::string_view typed, std::span<const Gpu> known) {
   }
   if (lower.starts_with("sm_")) return gpu_for_target(typed);
 
-  const bool is_of_slices = lower == "mig" || lower.find("g.") != lower.npos;  // "1g.10gb"
+  const bool is_of_slices =
+      lower == "mig" || lower == "partition" || lower.find("g.") != lower.npos;  // "1g.10gb"
   const Gpu* match = nullptr;
   for (const Gpu& gpu : known) {
     if (!names_gpu(typed, gpu.name) || (is_named_as_slice(gpu) && !is_of_slices)) continue;

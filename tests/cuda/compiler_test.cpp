@@ -29,6 +29,20 @@ TEST(Compiler, RefusesWithItsLog) {
   EXPECT_REFUSAL(compile(source("1", "sm_1")), "could not compile for sm_1");
 }
 
+TEST(Compiler, TakesTheNearestTargetThatACardRuns) {
+  const std::vector<int> of_12_8{75, 80, 86, 87, 89, 90, 100, 101, 120};
+  for (const auto& [card, target] : {std::pair{"sm_90a", "sm_90a"},
+                                     {"sm_87", "sm_87"},
+                                     {"sm_103", "sm_100"},
+                                     {"sm_121", "sm_120"},
+                                     {"sm_110", "compute_100"},
+                                     {"sm_130", "compute_120"}}) {
+    EXPECT_EQ(nearest_target(card, of_12_8), target);
+  }
+  EXPECT_TRUE(compile(source("1", "sm_129")).cubin.starts_with("\177ELF"));
+  EXPECT_NE(compile(source("1", "sm_200")).cubin.find(".entry k"), std::string::npos);
+}
+
 TEST(CubinCache, KeysOnAllThatShapesACubin) {
   KernelSource other_template = source();
   other_template.template_hash = "other";
