@@ -1,7 +1,5 @@
 // torch.ops.tilewright.attention, general_attention and sdpa.
 
-#include <torch/csrc/stable/library.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -9,6 +7,7 @@
 #include <optional>
 
 #include "launcher.h"
+#include "libtorch/dispatcher.h"
 #include "tensors.h"
 
 namespace tilewright::python {
@@ -263,26 +262,22 @@ Tensor sdpa(const Tensor& query, const Tensor& key, const Tensor& value,
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_FRAGMENT(tilewright, library) {
-  library.def(
+void define_attention_ops() {
+  torch::define_op(
       "attention(Tensor q, Tensor k, Tensor v, bool causal=False, float? scale=None, "
-      "str precision='exact') -> Tensor");
-  library.def(
+      "str precision='exact') -> Tensor",
+      torch::boxed<attention>);
+  torch::define_op(
       "general_attention(Tensor q, Tensor k, Tensor v, bool causal=False, float? scale=None, "
       "str precision='exact', bool top_left=False, int? window=None, float? softcap=None, "
       "Tensor? key_mask=None, Tensor? kv_lens=None, Tensor? cu_seqlens_q=None, "
       "Tensor? cu_seqlens_k=None, SymInt max_seq_len=0, SymInt max_kv_len=0, "
-      "Tensor? block_table=None, bool return_lse=False, bool may_copy=False) -> Tensor[]");
-  library.def(
+      "Tensor? block_table=None, bool return_lse=False, bool may_copy=False) -> Tensor[]",
+      torch::boxed<general_attention>);
+  torch::define_op(
       "sdpa(Tensor query, Tensor key, Tensor value, Tensor? key_mask=None, bool is_causal=False, "
-      "float? scale=None, str precision='exact', int output_order=0) -> Tensor");
-}
-
-// For every device, so that a tensor on the wrong one gets an error that names it.
-STABLE_TORCH_LIBRARY_IMPL(tilewright, CompositeExplicitAutograd, library) {
-  library.impl("attention", TORCH_BOX(&attention));
-  library.impl("general_attention", TORCH_BOX(&general_attention));
-  library.impl("sdpa", TORCH_BOX(&sdpa));
+      "float? scale=None, str precision='exact', int output_order=0) -> Tensor",
+      torch::boxed<sdpa>);
 }
 
 }  // namespace tilewright::python

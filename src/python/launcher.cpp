@@ -29,6 +29,9 @@ void check(TwStatus status) {
   if (status == TW_OK) return;
   if (status == TW_ERROR_USAGE || status == TW_ERROR_UNSUPPORTED) refuse("{}", tw_last_error());
   if (status == TW_ERROR_UNAVAILABLE || status == TW_ERROR_COMPILE) fail_for_want_of_a_kernel();
+  if (status == TW_ERROR_OUT_OF_MEMORY) {
+    throw std::runtime_error(fmt::format("CUDA out of memory. {}", tw_last_error()));
+  }
   throw std::runtime_error(tw_last_error());
 }
 
@@ -93,6 +96,22 @@ void record(int device, const std::string& problem) {
 
 // For tilewright/_native.py.
 extern "C" {
+
+// Returns why it failed, or null. Only the first call does anything.
+TW_EXPORT const char* tilewright_define_ops() {
+  static const std::string failure = []() -> std::string {
+    try {
+      define_attention_ops();
+      define_rotary_ops();
+      return "";
+    } catch (const std::exception& error) {
+      return error.what();
+    }
+  }();
+  return failure.empty() ? nullptr : failure.c_str();
+}
+
+TW_EXPORT const char* tilewright_last_refusal() { return last_refusal.c_str(); }
 
 TW_EXPORT TwStatus tilewright_open_store(TwStore** store) { return open_store(store); }
 

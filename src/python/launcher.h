@@ -12,6 +12,10 @@ namespace tilewright::python {
 
 enum class OpName : std::uint8_t { attention, rotary };
 
+// For every device, so that a tensor on the wrong one gets an error that names it.
+void define_attention_ops();
+void define_rotary_ops();
+
 TwFamily* find_family(int device, const std::string& text);
 
 // Launches on PyTorch's current stream, with scratch from its allocator, and counts the call.

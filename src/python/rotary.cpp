@@ -1,11 +1,10 @@
 // torch.ops.tilewright.rotary and rotary_in_place.
 
-#include <torch/csrc/stable/library.h>
-
 #include <array>
 #include <optional>
 
 #include "launcher.h"
+#include "libtorch/dispatcher.h"
 #include "tensors.h"
 
 namespace tilewright::python {
@@ -112,19 +111,15 @@ void rotary_in_place(const Tensor& q, const OptionalTensor& k, const Tensor& cos
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_FRAGMENT(tilewright, library) {
-  library.def(
+void define_rotary_ops() {
+  torch::define_op(
       "rotary(Tensor q, Tensor? k, Tensor cos, Tensor sin, bool interleaved=False, "
-      "Tensor? position_ids=None, bool wide_tables=False, bool may_copy=False) -> Tensor[]");
-  library.def(
+      "Tensor? position_ids=None, bool wide_tables=False, bool may_copy=False) -> Tensor[]",
+      torch::boxed<rotary>);
+  torch::define_op(
       "rotary_in_place(Tensor(a!) q, Tensor(b!)? k, Tensor cos, Tensor sin, "
-      "bool interleaved=False, Tensor? position_ids=None) -> ()");
-}
-
-// For every device, so that a tensor on the wrong one gets an error that names it.
-STABLE_TORCH_LIBRARY_IMPL(tilewright, CompositeExplicitAutograd, library) {
-  library.impl("rotary", TORCH_BOX(&rotary));
-  library.impl("rotary_in_place", TORCH_BOX(&rotary_in_place));
+      "bool interleaved=False, Tensor? position_ids=None) -> ()",
+      torch::boxed<rotary_in_place>);
 }
 
 }  // namespace tilewright::python

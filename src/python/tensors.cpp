@@ -1,6 +1,5 @@
 #include "tensors.h"
 
-#include <dlfcn.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -9,58 +8,33 @@
 namespace tilewright::python {
 namespace {
 
-struct DTypeEntry {
-  std::string_view name;
-  std::int32_t torch_code;
-};
-
 // Indexed by TwDType.
-const std::array<DTypeEntry, 6>& dtypes() {
-  static const std::array<DTypeEntry, 6> table{{{"bf16", aoti_torch_dtype_bfloat16()},
-                                                {"fp16", aoti_torch_dtype_float16()},
-                                                {"fp32", aoti_torch_dtype_float32()},
-                                                {"int32", aoti_torch_dtype_int32()},
-                                                {"int64", aoti_torch_dtype_int64()},
-                                                {"bool", aoti_torch_dtype_bool()}}};
-  return table;
-}
+constexpr std::array<std::string_view, 6> kDTypes{"bf16", "fp16", "fp32", "int32", "int64", "bool"};
 
 std::span<const std::int64_t> shape_of(const TwTensor& view) {
   return std::span(view.shape).first(view.rank);
 }
 
-using GetStream = AOTITorchError (*)(std::int32_t, void**);
-
-// Found at run time, so that the package also imports on a PyTorch without CUDA.
-GetStream find_get_stream() {
-  void* library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
-  void* function = library ? dlsym(library, "aoti_torch_get_current_cuda_stream") : nullptr;
-  if (function == nullptr) throw std::runtime_error("tilewright needs a PyTorch built for CUDA");
-  return reinterpret_cast<GetStream>(function);
-}
-
 }  // namespace
 
 TwTensor view_of(std::string_view name, const Tensor& tensor) {
-  std::int32_t code = 0;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
-  const auto* const dtype = std::ranges::find(dtypes(), code, &DTypeEntry::torch_code);
-  if (dtype == dtypes().end()) {
-    refuse("{} has the dtype {}, which no kernel takes", name,
-           torch::headeronly::toString(tensor.scalar_type()));
+  const torch::Type type = tensor.type();
+  if (type > torch::Type::boolean) {
+    refuse("{} has a dtype that no kernel takes; they take {}", name, fmt::join(kDTypes, ", "));
   }
-  const auto sizes = tensor.sizes();
+  const auto sizes = tensor.size_span();
   if (sizes.size() > TW_MAX_RANK) {
     refuse("{} must have at most 4 dimensions, not {}", name, sizes.size());
   }
+  static_assert(torch::kCpu.index == TW_HOST);
   TwTensor view{.data = tensor.data_ptr(),
-                .device = tensor.is_cuda() ? tensor.get_device_index() : TW_HOST,
-                .dtype = static_cast<std::int32_t>(dtype - dtypes().begin()),
+                .device = tensor.device().index,
+                .dtype = static_cast<std::int32_t>(type),
                 .rank = static_cast<std::int32_t>(sizes.size()),
                 .shape = {},
                 .strides = {}};
   std::ranges::copy(sizes, view.shape);
-  std::ranges::copy(tensor.strides(), view.strides);
+  std::ranges::copy(tensor.stride_span(), view.strides);
   return view;
 }
 
@@ -74,7 +48,7 @@ void expect_gpu(std::string_view name, const TwTensor& view) {
   if (view.device == TW_HOST) refuse("{} must be on a CUDA device, not the CPU or another", name);
 }
 
-std::string_view dtype_name(std::int32_t dtype) { return dtypes().at(dtype).name; }
+std::string_view dtype_name(std::int32_t dtype) { return kDTypes.at(dtype); }
 
 TwTensor dense(TwTensor view) {
   std::int64_t stride = 1;
@@ -111,19 +85,16 @@ TwTensor transposed(TwTensor view, int first, int second) {
   return view;
 }
 
-Tensor allocate(TwTensor& view) {
-  AtenTensorHandle handle = nullptr;
-  if (aoti_torch_empty_strided(view.rank, view.shape, view.strides,
-                               dtypes().at(view.dtype).torch_code, aoti_torch_device_type_cuda(),
-                               view.device, &handle) != AOTI_TORCH_SUCCESS) {
-    // The stable ABI logs PyTorch's exception and drops it. Programs look for these first words.
-    throw std::runtime_error(fmt::format(
-        "CUDA out of memory. tilewright could not allocate {} [{}] on GPU {}; PyTorch logged why",
-        dtype_name(view.dtype), fmt::join(shape_of(view), ", "), view.device));
-  }
-  Tensor tensor(handle);
+Tensor allocate(TwTensor& view) try {
+  Tensor tensor = torch::empty_strided(shape_of(view), std::span(view.strides).first(view.rank),
+                                       {static_cast<torch::Type>(view.dtype), {view.device}});
   view.data = tensor.data_ptr();
   return tensor;
+} catch (const torch::Failure& failure) {
+  // The stable ABI drops the type of PyTorch's exception. Programs look for these first words.
+  throw std::runtime_error(fmt::format(
+      "CUDA out of memory. tilewright could not allocate {} [{}] on GPU {}: {}",
+      dtype_name(view.dtype), fmt::join(shape_of(view), ", "), view.device, failure.what()));
 }
 
 TwTensor Copies::readable(std::string_view name, const Tensor& tensor) {
@@ -139,15 +110,14 @@ TwTensor Copies::readable(std::string_view name, const Tensor& tensor) {
   }
   if (is_readable) return view;
   view = dense(view);
-  copies_.push_back(allocate(view));
-  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copies_.back().get(), tensor.get(), 0));
+  copies_.emplace_back(allocate(view)).copy_(tensor);
   return view;
 }
 
 void* current_stream(int device) {
-  static const GetStream get_stream = find_get_stream();
   void* stream = nullptr;
-  TORCH_ERROR_CODE_CHECK(get_stream(device, &stream));
+  torch::check(torch::cuda_abi().aoti_torch_get_current_cuda_stream(device, &stream),
+               "reading the current stream");
   return stream;
 }
 

@@ -2,24 +2,29 @@
 
 #include <fmt/core.h>
 #include <tilewright/tilewright.h>
-#include <torch/csrc/stable/tensor.h>
 
 #include <cstdint>
 #include <span>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "libtorch/tensor.h"
+
 namespace tilewright::python {
 
-using torch::headeronly::ScalarType;
-using torch::stable::Tensor;
+using torch::Tensor;
+
+// This thread's. Newer PyTorch raises a RuntimeError for it, and Python then asks what it was.
+inline thread_local std::string last_refusal;
 
 // Python sees a ValueError.
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
-  throw std::invalid_argument(fmt::format(format, std::forward<Args>(args)...));
+  last_refusal = fmt::format(format, std::forward<Args>(args)...);
+  throw std::invalid_argument(last_refusal);
 }
 
 // `name` is for errors.

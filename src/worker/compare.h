@@ -1,10 +1,12 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
 
+#include "libtorch/tensor.h"
+
 namespace tilewright::worker {
+
+using torch::Tensor;
 
 // An element passes if |actual - expected| <= atol + rtol * |expected|. With both at 0, its bits
 // must match.
@@ -25,9 +27,9 @@ struct Comparison {
 
 // `expected` is first rounded to the dtype of `actual`. NaN never passes a tolerance, and an
 // infinity passes only where the same one is expected.
-Comparison compare(const at::Tensor& actual, const at::Tensor& expected, Tolerance tolerance);
+Comparison compare(const Tensor& actual, const Tensor& expected, Tolerance tolerance);
 
 // The L1 or L2 norm of the difference over that of `exact`, in fp64.
-double relative_error(const at::Tensor& actual, const at::Tensor& exact, int norm = 2);
+double relative_error(const Tensor& actual, const Tensor& exact, int norm = 2);
 
 }  // namespace tilewright::worker

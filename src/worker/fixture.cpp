@@ -27,7 +27,7 @@ std::string metric_name(std::string_view metric, const Output& output) {
 
 }  // namespace
 
-Fixture::Fixture(Workload workload, c10::Device device)
+Fixture::Fixture(Workload workload, torch::Device device)
     : workload_(std::move(workload)),
       harness_(&find_harness(workload_.problem.op)),
       inputs_(harness_->inputs(workload_.problem,
@@ -80,7 +80,7 @@ const std::vector<Tensors>& Fixture::copies() {
   std::vector<std::size_t> streamed = harness_->streamed_slots();
   std::erase_if(streamed, [&](std::size_t slot) { return !inputs_[slot].defined(); });
   std::int64_t bytes = 0;
-  for (const std::size_t slot : streamed) bytes += inputs_[slot].numel() * inputs_[slot].itemsize();
+  for (const std::size_t slot : streamed) bytes += inputs_[slot].nbytes();
 
   std::vector<Tensors> copies{with_outputs(workload_.problem, inputs_)};
   const std::size_t count = copies_to_outrun_l2(bytes, l2_bytes(inputs_.device()));
@@ -93,7 +93,7 @@ const std::vector<Tensors>& Fixture::copies() {
   return copies_;
 }
 
-ErrorBoundFixture::ErrorBoundFixture(const ErrorBound& bound, c10::Device device)
+ErrorBoundFixture::ErrorBoundFixture(const ErrorBound& bound, torch::Device device)
     : problem_(bound.problem), slot_(find_harness(problem_.op).outputs(problem_).front().slot) {
   const Harness& harness = find_harness(problem_.op);
   const std::vector<Baseline> baselines = harness.baselines(problem_);
@@ -102,8 +102,8 @@ ErrorBoundFixture::ErrorBoundFixture(const ErrorBound& bound, c10::Device device
 
   for (const InputKind kind : bound.kinds) {
     const Tensors inputs = harness.inputs(problem_, {.device = device, .kind = kind});
-    const at::Tensor exact = harness.reference(problem_, inputs, true)[slot_];
-    const at::ScalarType rounded = with_outputs(problem_, inputs)[slot_].scalar_type();
+    const Tensor exact = harness.reference(problem_, inputs, true)[slot_];
+    const Type rounded = with_outputs(problem_, inputs)[slot_].type();
     const double peer_error = has_peer ? relative_error(peer->bind(inputs)()[slot_], exact)
                                        : kRoundings * relative_error(exact.to(rounded), exact);
     cases_.push_back({kind, inputs, exact, peer_error});

@@ -10,7 +10,7 @@ namespace tilewright::worker {
 // One workload's inputs and reference, made once for all of its contenders.
 class Fixture {
  public:
-  Fixture(Workload workload, c10::Device device);
+  Fixture(Workload workload, torch::Device device);
 
   [[nodiscard]] const Workload& workload() const { return workload_; }
   [[nodiscard]] const Tensors& inputs() const { return inputs_; }
@@ -35,11 +35,11 @@ class ErrorBoundFixture {
   struct Case {
     InputKind kind;
     Tensors inputs;
-    at::Tensor exact;
+    Tensor exact;
     double peer_error;
   };
 
-  ErrorBoundFixture(const ErrorBound& bound, c10::Device device);
+  ErrorBoundFixture(const ErrorBound& bound, torch::Device device);
 
   [[nodiscard]] const Problem& problem() const { return problem_; }
   [[nodiscard]] const std::vector<Case>& cases() const { return cases_; }

@@ -18,7 +18,7 @@ namespace tilewright::worker {
 // Queues one call, and returns what it allocated, in the slots that the op writes.
 using Call = std::function<Tensors()>;
 
-// Another implementation of an op. Those that PyTorch refuses throw c10::Error when called.
+// Another implementation of an op. Those that PyTorch refuses throw torch::Failure when called.
 struct Baseline {
   std::string name;
   // Does beforehand whatever a user would not repeat for each call, such as building a mask.

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <c10/core/Device.h>
-
 #include <cstdint>
 #include <string_view>
 #include <vector>
 
+#include "libtorch/tensor.h"
 #include "ops/arguments.h"
 
 namespace tilewright::worker {
@@ -27,7 +26,7 @@ std::string_view kind_name(InputKind kind);
 std::vector<InputKind> input_kinds(DType dtype);
 
 struct InputOptions {
-  c10::Device device = c10::kCPU;
+  torch::Device device = torch::kCpu;
   InputKind kind = InputKind::published;
   bool fused_qkv = false;  // q, k and v are views into one buffer
   // Key lengths and padding masks hide next to nothing, so that a time compares with the plain

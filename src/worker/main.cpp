@@ -1,16 +1,13 @@
 // tilewright-worker DEVICE: checks and times what the tuner sends it. See core/messages.h.
+// On the device "cpu" it can check PyTorch's kernels alone.
 
-#include <torch/csrc/inductor/aoti_torch/c/shim.h>
-#include <torch/headeronly/version.h>
-
-#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
 
 #include "core/messages.h"
 #include "cuda/compiler.h"
-#include "cuda/driver.h"
+#include "cuda/partition.h"
 #include "ops/manifest/loading.h"
 #include "ops/registry.h"
 #include "worker/gpu.h"
@@ -21,21 +18,9 @@ namespace {
 
 // With no destructors: after a fault, CUDA's own can hang or abort.
 [[noreturn]] void leave(const Channel& channel, const Refusal& refusal) {
+  torch::pass_on_stderr();
   channel.send(encode(refusal));
   std::_Exit(EXIT_FAILURE);
-}
-
-// ATen's layouts change between minor versions, with no error to show for it.
-void require_build_torch() {
-  const std::uint64_t loaded = aoti_torch_abi_version();
-  const std::uint64_t major = loaded >> 56;
-  const std::uint64_t minor = (loaded >> 48) & 0xff;
-  if (major == TORCH_VERSION_MAJOR && minor == TORCH_VERSION_MINOR) return;
-  throw Error(ErrorKind::unavailable,
-              "it was built for PyTorch {}.{}, but found {}.{}; reinstall tilewright from source "
-              "with `pip install --force-reinstall --no-deps --no-build-isolation`, or in a "
-              "checkout, delete build/",
-              TORCH_VERSION_MAJOR, TORCH_VERSION_MINOR, major, minor);
 }
 
 void answer_requests(const Channel& channel, Session& session) {
@@ -48,18 +33,26 @@ void answer_requests(const Channel& channel, Session& session) {
       if (error.kind() == ErrorKind::device) leave(channel, {error.kind(), error.what()});
       channel.send(encode(Refusal{error.kind(), error.what()}));
     }
+    torch::pass_on_stderr();
   }
 }
 
 [[noreturn]] void run(const Channel& channel, const std::string& ordinal_text) {
   try {
-    require_build_torch();
-    const int ordinal = std::stoi(ordinal_text);
-    const Gpu gpu = cuda::describe_device(ordinal);
-    // cuDNN compiles its attention with NVRTC, which finds its builtins only once they are loaded.
-    cuda::nvrtc_version();
+    // Some containers set this, and the references need all of fp32.
+    unsetenv("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE");
+    torch::cuda_abi();
+    torch::hold_stderr();
+    Gpu gpu;
+    torch::Device device = torch::kCpu;
+    if (ordinal_text != "cpu") {
+      gpu = cuda::describe_partition(std::stoi(ordinal_text));
+      // cuDNN compiles with NVRTC, which finds its builtins only once they are loaded.
+      cuda::nvrtc_version();
+      device = use_gpu(std::stoi(ordinal_text));
+    }
     Session session(
-        use_gpu(ordinal),
+        device,
         [&](const Problem& problem, const Contender& contender) {
           return find_op(problem.op).load(problem, contender.config, gpu, contender.cubin);
         },

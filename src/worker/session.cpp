@@ -1,7 +1,5 @@
 #include "worker/session.h"
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <random>
 #include <utility>
@@ -22,18 +20,19 @@ std::string first_line(std::string_view text) {
 }
 
 // Sorts the exception in flight, asking the device whether it has survived.
-Error current_error(c10::Device device) {
+Error current_error(torch::Device device) {
   ErrorKind kind = ErrorKind::unsupported;
   std::string message;
   try {
     throw;
   } catch (const CaptureFailed& error) {
     return {ErrorKind::device, "{}", first_line(error.what())};
-  } catch (const c10::OutOfMemoryError&) {
-    return {ErrorKind::out_of_memory,
-            "its inputs, outputs and reference do not fit the GPU's free memory"};
-  } catch (const c10::Error& error) {
-    message = error.what_without_backtrace();
+  } catch (const torch::Failure& error) {
+    if (error.is_out_of_memory()) {
+      return {ErrorKind::out_of_memory,
+              "its inputs, outputs and reference do not fit the GPU's free memory"};
+    }
+    message = error.what();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::device) kind = error.kind();
     message = error.what();
@@ -43,7 +42,7 @@ Error current_error(c10::Device device) {
   return {is_usable(device) ? kind : ErrorKind::device, "{}", first_line(message)};
 }
 
-at::Tensor scratch_for(const Plan& plan, const Tensors& tensors) {
+Tensor scratch_for(const Plan& plan, const Tensors& tensors) {
   return poisoned_bytes(plan.scratch_bytes(tensors.arguments()), tensors.device());
 }
 
@@ -64,11 +63,11 @@ CopyCall allocate_and_launch(const Plan& plan, const Problem& problem, const Ten
   return [&plan, &tensors, outputs](std::size_t /*copy*/) {
     Tensors call = tensors;
     for (const std::size_t slot : outputs) {
-      call[slot] = at::empty(call[slot].sizes(), call[slot].options());
+      call[slot] = torch::empty(call[slot].sizes(), call[slot].options());
     }
     const Arguments arguments = call.arguments();
     const auto bytes = static_cast<std::int64_t>(plan.scratch_bytes(arguments));
-    const at::Tensor scratch = at::empty({bytes}, at::dtype(at::kByte).device(call.device()));
+    const Tensor scratch = torch::empty({bytes}, {Type::uint8, call.device()});
     plan.launch(arguments, scratch.data_ptr(), current_stream(call.device()));
   };
 }
@@ -100,7 +99,7 @@ struct Session::Entrant {
   }
 };
 
-Session::Session(c10::Device device, Loader load, Announcer announce)
+Session::Session(torch::Device device, Loader load, Announcer announce)
     : device_(device), load_(std::move(load)), announce_(std::move(announce)) {}
 
 Session::~Session() = default;

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <c10/core/Device.h>
-
 #include <functional>
 #include <memory>
 #include <span>
 
 #include "core/messages.h"
+#include "libtorch/tensor.h"
 #include "ops/op.h"
 
 namespace tilewright::worker {
@@ -20,7 +19,7 @@ class Session {
   using Loader = std::function<std::unique_ptr<Plan>(const Problem&, const Contender&)>;
   using Announcer = std::function<void(Turn)>;
 
-  Session(c10::Device device, Loader load, Announcer announce);
+  Session(torch::Device device, Loader load, Announcer announce);
   ~Session();
 
   // A contender's own failure is its outcome. Throws only Error, and after ErrorKind::device the
@@ -39,7 +38,7 @@ class Session {
   void prepare_timing(Entrant& entrant, const Request& request);
   bool attempt(Entrant& entrant, const std::function<void()>& step);
 
-  c10::Device device_;
+  torch::Device device_;
   Loader load_;
   Announcer announce_;
   std::unique_ptr<Fixture> fixture_;

@@ -1,38 +1,39 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <array>
 #include <cstddef>
 
 #include "core/problem.h"
+#include "libtorch/tensor.h"
 #include "ops/arguments.h"
 #include "ops/op.h"
 
 namespace tilewright::worker {
 
-at::ScalarType scalar_type(DType dtype);
+using torch::Sizes, torch::Tensor, torch::Type;
+
+Type type_of(DType dtype);
 
 // An undefined tensor gives an absent view.
-TensorView view_of(const at::Tensor& tensor);
+TensorView view_of(const Tensor& tensor);
 
 // The owning counterpart of Arguments, indexed by the op's slots. Copies share their memory.
 struct Tensors {
-  std::array<at::Tensor, Arguments::kMaxTensors> slots{};
+  std::array<Tensor, Arguments::kMaxTensors> slots{};
   std::array<double, Arguments::kMaxScalars> scalars{};
 
-  at::Tensor& operator[](std::size_t slot) { return slots.at(slot); }
-  const at::Tensor& operator[](std::size_t slot) const { return slots.at(slot); }
+  Tensor& operator[](std::size_t slot) { return slots.at(slot); }
+  const Tensor& operator[](std::size_t slot) const { return slots.at(slot); }
 
   [[nodiscard]] Arguments arguments() const;
-  [[nodiscard]] at::Device device() const { return slots.front().device(); }
+  [[nodiscard]] torch::Device device() const { return slots.front().device(); }
 };
 
 // Like clone(), which would close the gaps of a view into a fused buffer.
-at::Tensor clone_with_strides(const at::Tensor& tensor);
+Tensor clone_with_strides(const Tensor& tensor);
 
 // Every bit set: NaN in each floating-point type, and -1 as a counter or a flag.
-at::Tensor poisoned_bytes(std::size_t count, at::Device device);
+Tensor poisoned_bytes(std::size_t count, torch::Device device);
 
 // The inputs, with poisoned outputs added. An input that the op overwrites is replaced by a copy,
 // so `inputs` can be used again.

@@ -58,7 +58,7 @@ class OwnOpSession : public testing::Test {
   const Op& op = fixture::add_manifest(fixture::kFlawed);
   Problem problem = op.parse({{"n", 300}});
   Gpu gpu = cuda::describe_device(0);
-  Session session{c10::kCPU,
+  Session session{torch::kCpu,
                   [this](const Problem& asked, const Contender& contender) {
                     return find_op(asked.op).load(asked, contender.config, gpu, contender.cubin);
                   },

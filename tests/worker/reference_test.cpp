@@ -1,10 +1,9 @@
-#include <ATen/ops/scaled_dot_product_attention.h>
-#include <ATen/ops/tensor.h>
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <cmath>
 #include <limits>
 
+#include "support/tensors.h"
 #include "worker/attention/attention.h"
 #include "worker/rotary/rotary.h"
 
@@ -33,11 +32,10 @@ TEST(AttentionReference, AgreesWithSdpaInChunksOfAnySize) {
   for (const std::int64_t causal : {0, 1}) {
     const Problem problem = attention_problem({{"kv_heads", 2}, {"causal", causal}});
     const Tensors inputs = attention_inputs(problem, {.fused_qkv = true});
-    const auto wide = [&](std::size_t slot) {
-      return inputs[slot].to(at::kDouble).transpose(1, 2);
-    };
-    const at::Tensor expected =
-        at::scaled_dot_product_attention(wide(kQ), wide(kK), wide(kV), {}, 0, causal != 0, {}, true)
+    const auto wide = [&](std::size_t slot) { return inputs[slot].to(Type::fp64).transpose(1, 2); };
+    const Tensor expected =
+        torch::call("scaled_dot_product_attention", wide(kQ), wide(kK), wide(kV), torch::kNone, 0.0,
+                    causal != 0, torch::kNone, true)
             .transpose(1, 2);
     for (const std::int64_t max_scores : {1, 200, 900, 1 << 20}) {
       const Tensors outputs = attention_reference(problem, inputs, {true, max_scores});
@@ -68,8 +66,8 @@ TEST(AttentionReference, GivesARowWithNoKeysZerosAndAnInfiniteLse) {
   const Problem problem = attention_problem({{"causal", 1}, {"kv_len", 20}, {"lse", 1}});
   const Tensors outputs = attention_reference(problem, attention_inputs(problem));
   EXPECT_EQ(outputs[kOut].select(1, 0).abs().max().item<double>(), 0);
-  EXPECT_TRUE(outputs[kLse].select(2, 0).isneginf().all().item<bool>());
-  EXPECT_TRUE(outputs[kLse].slice(2, 1).isfinite().all().item<bool>());
+  EXPECT_TRUE(outputs[kLse].select(2, 0).eq(-HUGE_VAL).all());
+  EXPECT_TRUE(fixture::is_finite(outputs[kLse].slice(2, 1)));
 }
 
 TEST(AttentionInputs, FollowTheirSeedAndLayout) {
@@ -80,33 +78,64 @@ TEST(AttentionInputs, FollowTheirSeedAndLayout) {
   EXPECT_EQ(fused[kV].stride(1), 3 * plain[kV].stride(1));
   EXPECT_FALSE(attention_inputs(problem, {.seed = 5})[kV].equal(plain[kV]));
   // Normal times 1 to 4 has the variance (1 + 4 + 9 + 16) / 4.
-  EXPECT_NEAR(plain[kQ].to(at::kFloat).square().mean().item<double>(), 7.5, 0.5);
+  EXPECT_NEAR(fixture::mean_along(plain[kQ].to(Type::fp32).square().flatten(), 0).item<double>(),
+              7.5, 0.5);
+}
+
+// To nearest, and a tie to even.
+float bf16(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  return std::bit_cast<float>((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);
 }
 
 TEST(RotaryReference, RoundsEveryProductAndSum) {
   for (const std::int64_t interleaved : {0, 1}) {
     const Problem problem = rotary_problem({{"interleaved", interleaved}});
     const Tensors inputs = rotary_inputs(problem);
-    const at::Tensor output = rotary_reference(problem, inputs)[rotary::kKOut];
-    const auto at_token = [](const at::Tensor& tensor, std::int64_t channel) {
-      return (tensor.dim() == 4 ? tensor[1] : tensor)[3][0][channel].item<c10::BFloat16>();
+    const Tensor output = rotary_reference(problem, inputs)[rotary::kKOut];
+    const auto at_token = [](const Tensor& tensor, std::int64_t channel) {
+      return (tensor.dim() == 4 ? tensor[1] : tensor)[3][0][channel].item<float>();
     };
     for (std::int64_t pair = 0; pair < 16; ++pair) {
       const std::int64_t first = interleaved != 0 ? 2 * pair : pair;
       const std::int64_t second = first + (interleaved != 0 ? 1 : 16);
-      const c10::BFloat16 a = at_token(inputs[rotary::kK], first);
-      const c10::BFloat16 b = at_token(inputs[rotary::kK], second);
-      const c10::BFloat16 cos = at_token(inputs[rotary::kCos], pair);
-      const c10::BFloat16 sin = at_token(inputs[rotary::kSin], pair);
-      EXPECT_EQ(at_token(output, first).x, (a * cos - b * sin).x);
-      EXPECT_EQ(at_token(output, second).x, (a * sin + b * cos).x);
+      const float a = at_token(inputs[rotary::kK], first);
+      const float b = at_token(inputs[rotary::kK], second);
+      const float cos = at_token(inputs[rotary::kCos], pair);
+      const float sin = at_token(inputs[rotary::kSin], pair);
+      EXPECT_EQ(at_token(output, first), bf16(bf16(a * cos) - bf16(b * sin)));
+      EXPECT_EQ(at_token(output, second), bf16(bf16(a * sin) + bf16(b * cos)));
     }
     EXPECT_TRUE(output.slice(3, 32).equal(inputs[rotary::kK].slice(3, 32)));
   }
 }
 
+TEST(RandomTensors, HaveTheirMomentsAndKeepToTheirRange) {
+  Random random(1);
+  const auto mean = [](const Tensor& values) {
+    return fixture::mean_along(values, 0).item<double>();
+  };
+  const Tensor normal = random.normal({200'000}, {Type::fp64});
+  EXPECT_NEAR(mean(normal), 0, 0.01);
+  EXPECT_NEAR(mean(normal.square()), 1, 0.01);
+  EXPECT_NEAR(mean(normal.square().square()), 3, 0.1);
+  EXPECT_NEAR(mean(normal.slice(0, 1).mul(normal.slice(0, 0, -1))), 0, 0.01);
+  EXPECT_NEAR(mean(normal.mul(random.normal({200'000}, {Type::fp64}))), 0, 0.01);
+  const Tensor dice = random.uniform({60'000}, -2, 4, {Type::int32});
+  for (int face = -2; face < 4; ++face) EXPECT_NEAR(dice.eq(face).sum().item<int>(), 10'000, 400);
+  const Tensor coarse = random.uniform({10'000}, 1, 2, {Type::bf16});
+  EXPECT_TRUE(coarse.ge(1).logical_and_(coarse.lt(2)).all());
+}
+
+TEST(LibTorch, AFailureSaysWhy) {
+  torch::hold_stderr();
+  EXPECT_THAT(
+      [] { (void)torch::arange(0, 6).view(Sizes{4}); },
+      testing::ThrowsMessage<torch::Failure>(testing::HasSubstr("invalid for input of size 6")));
+}
+
 TEST(Compare, JudgesEachElement) {
-  const auto values = [](double a, double b) { return at::tensor({a, b}).to(at::kFloat); };
+  const auto values = [](double a, double b) { return fixture::numbers({a, b}, Type::fp32); };
   constexpr Tolerance kTolerance{.rtol = 0.02, .atol = 0.02};
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const Comparison near = compare(values(0, 10.125), values(0, 10), kTolerance);

@@ -1,6 +1,5 @@
 #include "worker/session.h"
 
-#include <ATen/ops/from_blob.h>
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -34,20 +33,22 @@ class CpuPlan final : public Plan {
       const TensorView& view = arguments.tensors.at(slot);
       const auto rank = static_cast<std::size_t>(view.rank);
       if (rank == 0) continue;
-      tensors[slot] = at::from_blob(view.data, {view.shape.data(), rank},
-                                    {view.strides.data(), rank}, scalar_type(view.dtype));
+      tensors[slot] =
+          torch::from_blob(view.data, {view.shape.data(), view.shape.data() + rank},
+                           {view.strides.data(), view.strides.data() + rank}, type_of(view.dtype));
     }
     const Harness& harness = find_harness(problem_.op);
     const Tensors results = harness.reference(problem_, tensors, false);
     for (const Output& output : harness.outputs(problem_)) {
       const std::int64_t rows = results[output.slot].size(1) - (flaw_ == "skips_last_row" ? 1 : 0);
-      const at::Tensor written = tensors[output.slot].narrow(1, 0, rows);
+      const Tensor written = tensors[output.slot].narrow(1, 0, rows);
       written.copy_(results[output.slot].narrow(1, 0, rows));
       if (flaw_.starts_with("one_percent_off")) written.mul_(1.01);
+      if (flaw_.starts_with("a_little_off")) written.mul_(1.008);
       if (flaw_.starts_with("two_percent_off")) written.mul_(1.02);
       if (flaw_.starts_with("zeroes_a_row")) written[0][7][0].zero_();
       if (flaw_ == "minds_the_layout" && tensors[0].stride(1) < tensors[0].stride(2))
-        written.neg_();
+        written.mul_(-1);
       if (flaw_ == "trusts_scratch") written.add_(*static_cast<const float*>(scratch));
       if (flaw_ == "writes_anywhere") written.zero_();
     }
@@ -83,7 +84,7 @@ class SessionTest : public testing::Test {
           .parse(
               {{"batch", 1}, {"seq_len", 33}, {"heads", 2}, {"head_dim", 64}, {"dtype", "bf16"}})};
   std::vector<int> turns;
-  Session session{c10::kCPU,
+  Session session{torch::kCpu,
                   [](const Problem& problem, const Contender& contender) {
                     return std::make_unique<CpuPlan>(problem, contender.config.template_name);
                   },
@@ -126,7 +127,7 @@ TEST_F(SessionTest, TheErrorBoundCatchesWhatTheToleranceLetsPass) {
 TEST_F(SessionTest, AConfigIsHeldToItsOwnClassWhateverTheProblemAllows) {
   workload.problem.values["precision"] = "int8_fp8";
   Request request{workload, {}, {.checks_error_bound = true}};
-  for (const char* name : {"one_percent_off", "one_percent_off_relaxed", "one_percent_off_8bit",
+  for (const char* name : {"a_little_off", "a_little_off_relaxed", "a_little_off_8bit",
                            "two_percent_off_8bit", "zeroes_a_row_8bit"}) {
     request.contenders.push_back({.config = {name, {{"fp8", 0}}}});
   }

@@ -27,8 +27,7 @@ Tensors attention_reference(const Problem& problem, const Tensors& inputs,
 
 // Which of the `keys` keys each query sees under `causal` and `window`: boolean [positions, keys].
 // `positions` are the queries' key positions.
-at::Tensor visible_keys(const attention::Shape& shape, const at::Tensor& positions,
-                        std::int64_t keys);
+Tensor visible_keys(const attention::Shape& shape, const Tensor& positions, std::int64_t keys);
 
 std::vector<Baseline> attention_baselines(const Problem& problem);
 

@@ -1,17 +1,15 @@
-#include <ATen/Context.h>
-#include <ATen/ops/_flash_attention_forward.h>
-#include <ATen/ops/arange.h>
-#include <ATen/ops/scaled_dot_product_attention.h>
-#include <ATen/ops/zeros.h>
-
+#include <array>
+#include <functional>
 #include <limits>
 #include <optional>
 
+#include "libtorch/dispatcher.h"
 #include "worker/attention/attention.h"
 
 namespace tilewright::worker {
 namespace {
 
+using torch::call_for, torch::kNone;
 using namespace attention;  // NOLINT(google-build-using-namespace): for the slots
 
 // Eager attention holds a few fp32 copies of all its scores; a mask holds one head's.
@@ -33,15 +31,15 @@ bool needs_mask(const Shape& shape) {
 }
 
 // Additive, [batch, 1, seq_len or 1, kv_len].
-at::Tensor sdpa_mask(const Shape& shape, const Tensors& inputs) {
+Tensor sdpa_mask(const Shape& shape, const Tensors& inputs) {
   const bool varies_by_row = causal_hides_keys(shape) || shape.window != 0;
   const std::int64_t rows = varies_by_row ? shape.seq_len : 1;
-  at::Tensor mask = at::zeros({shape.batch, 1, rows, shape.kv_len}, inputs[kQ].options());
+  Tensor mask = torch::full({shape.batch, 1, rows, shape.kv_len}, 0, inputs[kQ].options());
   for (int index = 0; index < shape.batch; ++index) {
     const int keys = shape.kv_lens ? inputs[kKvLens][index].item<int>() : shape.kv_len;
     const std::int64_t end = shape.top_left ? shape.seq_len : keys;
-    const at::Tensor positions = at::arange(end - rows, end, at::device(inputs.device()));
-    const at::Tensor visible = visible_keys(shape, positions, shape.kv_len);
+    const Tensor positions = torch::arange(end - rows, end, inputs.device());
+    const Tensor visible = visible_keys(shape, positions, shape.kv_len);
     visible.slice(1, keys).fill_(false);
     if (shape.key_mask) visible.logical_and_(inputs[kKeyMask][index]);
     mask[index].masked_fill_(visible.logical_not(), -std::numeric_limits<double>::infinity());
@@ -49,24 +47,37 @@ at::Tensor sdpa_mask(const Shape& shape, const Tensors& inputs) {
   return mask;
 }
 
-Call bind_sdpa(at::SDPBackend backend, const Shape& shape, const Tensors& inputs) {
+// By its own C function: the dispatcher's call mixes up the types of this op's results.
+Tensor cudnn_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                       const std::optional<Tensor>& mask, bool is_causal) {
+  if (!q.device().is_cuda()) throw torch::Failure("cuDNN needs a GPU");
+  torch::Handle bias = mask ? mask->handle() : nullptr;
+  std::array<torch::Handle, 7> results{};
+  auto& [out, lse, q_offsets, k_offsets, seed, offset, debug_mask] = results;
+  std::int64_t longest = 0;
+  torch::check(torch::cuda_abi().aoti_torch_cuda__scaled_dot_product_cudnn_attention(
+                   q.handle(), k.handle(), v.handle(), mask ? &bias : nullptr, 0, 0,
+                   is_causal ? 1 : 0, 0, nullptr, &out, &lse, &q_offsets, &k_offsets, &longest,
+                   &longest, &seed, &offset, &debug_mask),
+               "cuDNN's attention");
+  return std::vector<Tensor>(results.begin(), results.end()).front();
+}
+
+// The ops under SDPA's backends, since the stable ABI cannot choose among them.
+Call bind_sdpa(bool is_cudnn, const Shape& shape, const Tensors& inputs) {
   // A mask does not keep the NaN of unused slots out of a product.
   const auto head_major = [&](Slot slot) {
-    return (shape.kv_lens ? inputs[slot].nan_to_num() : inputs[slot]).transpose(1, 2);
+    return (shape.kv_lens ? torch::call("nan_to_num", inputs[slot]) : inputs[slot]).transpose(1, 2);
   };
   const auto mask = needs_mask(shape) ? std::optional(sdpa_mask(shape, inputs)) : std::nullopt;
+  const bool is_causal = !mask && causal_hides_keys(shape);
   return [=, q = head_major(kQ), k = head_major(kK), v = head_major(kV)] {
-    at::Context& context = at::globalContext();
-    context.setSDPUseCuDNN(backend == at::SDPBackend::cudnn_attention);
-    context.setSDPUseMath(backend == at::SDPBackend::math);
-    context.setSDPUseFlash(false);
-    context.setSDPUseMemEfficient(false);
-    context.setSDPUseOverrideable(false);
     Tensors outputs;
-    outputs[kOut] =
-        at::scaled_dot_product_attention(q, k, v, mask, 0.0, !mask && causal_hides_keys(shape),
-                                         std::nullopt, shape.heads != shape.kv_heads)
-            .transpose(1, 2);
+    outputs[kOut] = (is_cudnn ? cudnn_attention(q, k, v, mask, is_causal)
+                              : std::get<0>(call_for<Tensor, Tensor>(
+                                    "_scaled_dot_product_attention_math", q, k, v, mask, 0.0,
+                                    is_causal, kNone, kNone, shape.heads != shape.kv_heads)))
+                        .transpose(1, 2);
     return outputs;
   };
 }
@@ -85,9 +96,9 @@ Call bind_flash(const Shape& shape, const Tensors& inputs) {
   }
   return [=, q_offsets = offsets(kCuSeqlensQ), k_offsets = offsets(kCuSeqlensK)] {
     Tensors outputs;
-    outputs[kOut] = std::get<0>(at::_flash_attention_forward(
-        inputs[kQ], inputs[kK], inputs[kV], q_offsets, k_offsets, shape.seq_len, shape.kv_len, 0.0,
-        shape.causal, false, std::optional<double>(), left, right));
+    outputs[kOut] = std::get<0>(call_for<Tensor, Tensor, Tensor, Tensor, Tensor>(
+        "_flash_attention_forward", inputs[kQ], inputs[kK], inputs[kV], q_offsets, k_offsets,
+        shape.seq_len, shape.kv_len, 0.0, shape.causal, false, kNone, left, right));
     return outputs;
   };
 }
@@ -104,8 +115,7 @@ std::vector<Baseline> attention_baselines(const Problem& problem) {
 
   std::vector<Baseline> baselines;
   if (!shape.packed && (mask_fits || !needs_mask(shape))) {
-    baselines.push_back(
-        {"cudnn", std::bind_front(bind_sdpa, at::SDPBackend::cudnn_attention, shape)});
+    baselines.push_back({"cudnn", std::bind_front(bind_sdpa, true, shape)});
   }
   if (!shape.key_mask && !shape.kv_lens && aligns_bottom_right) {
     baselines.push_back({"flash", std::bind_front(bind_flash, shape)});
@@ -113,7 +123,7 @@ std::vector<Baseline> attention_baselines(const Problem& problem) {
   // It also repeats k and v for every query head.
   const double repeated_keys = 1.0 * shape.batch * shape.kv_len * shape.head_dim;
   if (!shape.packed && shape.heads * std::max(head_scores, repeated_keys) <= kMostScores) {
-    baselines.push_back({"eager", std::bind_front(bind_sdpa, at::SDPBackend::math, shape)});
+    baselines.push_back({"eager", std::bind_front(bind_sdpa, false, shape)});
   }
   return baselines;
 }

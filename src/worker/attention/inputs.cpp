@@ -1,12 +1,3 @@
-#include <ATen/Context.h>
-#include <ATen/ops/arange.h>
-#include <ATen/ops/cat.h>
-#include <ATen/ops/full.h>
-#include <ATen/ops/ones.h>
-#include <ATen/ops/randint.h>
-#include <ATen/ops/randn.h>
-#include <ATen/ops/randperm.h>
-#include <ATen/ops/tensor.h>
 
 #include <algorithm>
 #include <array>
@@ -14,7 +5,9 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "libtorch/dispatcher.h"
 #include "worker/attention/attention.h"
+#include "worker/random.h"
 
 namespace tilewright::worker {
 namespace {
@@ -66,27 +59,23 @@ int used_keys(int slots, int sequence, bool nearly_full) {
   return static_cast<int>((slots * kPercents.at(sequence % kPercents.size()) + 99) / 100);
 }
 
-at::Tensor to_tensor(const Lengths& values, at::Device device) {
-  return at::tensor(values, at::kInt).to(device);
-}
-
-at::Tensor offsets(const Lengths& lengths, at::Device device) {
+Tensor offsets(const Lengths& lengths, torch::Device device) {
   Lengths starts(lengths.size() + 1, 0);
   std::partial_sum(lengths.begin(), lengths.end(), starts.begin() + 1);
-  return to_tensor(starts, device);
+  return torch::int32_tensor(starts, device);
 }
 
 // `slot` is kQ, kK or kV. Keys are [batch, kv_len, kv_heads, head_dim] at this point.
-at::Tensor draw(attention::Slot slot, at::IntArrayRef sizes, const Shape& shape,
-                const InputOptions& options) {
-  at::Tensor values = at::randn(sizes, at::device(options.device));
-  const at::Tensor first_channel = values.select(-1, 0);
+Tensor draw(attention::Slot slot, const Sizes& sizes, const Shape& shape,
+            const InputOptions& options, Random& random) {
+  const Tensor values = random.normal(sizes, {Type::fp32, options.device});
+  const Tensor first_channel = values.select(-1, 0);
   const bool is_q = slot == attention::kQ;
   const bool is_k = slot == attention::kK;
   const int middle = shape.kv_len / 2;
   switch (options.kind) {
     case InputKind::published:
-      values.mul_(at::randint(1, 5, sizes, values.options().dtype(at::kChar)));
+      values.mul_(random.uniform(sizes, 1, 5, {Type::uint8, options.device}));
       break;
     case InputKind::normal:
       break;
@@ -108,12 +97,12 @@ at::Tensor draw(attention::Slot slot, at::IntArrayRef sizes, const Shape& shape,
       if (is_q || is_k) first_channel.fill_(is_q ? 16 : -32);
       break;
   }
-  return values.to(scalar_type(shape.dtype));
+  return values.to(type_of(shape.dtype));
 }
 
 // Padding at either end in turn, and unless nearly full, holes too.
-at::Tensor key_mask(const Shape& shape, const InputOptions& options) {
-  at::Tensor mask = at::ones({shape.batch, shape.kv_len}, at::kBool);
+Tensor key_mask(const Shape& shape, const InputOptions& options) {
+  Tensor mask = torch::full({shape.batch, shape.kv_len}, 1, {Type::boolean});
   for (int sequence = 0; sequence < shape.batch; ++sequence) {
     const int padding = shape.kv_len - used_keys(shape.kv_len, sequence, options.nearly_full);
     mask[sequence].narrow(0, sequence % 4 < 2 ? 0 : shape.kv_len - padding, padding).fill_(false);
@@ -122,21 +111,21 @@ at::Tensor key_mask(const Shape& shape, const InputOptions& options) {
   return mask.to(options.device);
 }
 
-at::Tensor to_pages(const at::Tensor& dense, const at::Tensor& block_table, const Shape& shape) {
+Tensor to_pages(const Tensor& dense, const Tensor& block_table, const Shape& shape) {
   const std::int64_t slots = block_table.size(1) * shape.page_size;
-  at::Tensor padded =
-      at::full({shape.batch, slots, shape.kv_heads, shape.head_dim}, kNaN, dense.options());
+  Tensor padded =
+      torch::full({shape.batch, slots, shape.kv_heads, shape.head_dim}, kNaN, dense.options());
   padded.narrow(1, 0, shape.kv_len).copy_(dense);
-  const at::Tensor in_order = padded.view({-1, shape.page_size, shape.kv_heads, shape.head_dim});
-  return in_order.index_select(0, block_table.flatten().argsort());
+  const Tensor in_order = padded.view({-1, shape.page_size, shape.kv_heads, shape.head_dim});
+  return in_order.index_select(0, torch::call("argsort", block_table.flatten(), 0));
 }
 
-at::Tensor to_packed(const at::Tensor& dense, const Lengths& lengths) {
-  std::vector<at::Tensor> sequences;
+Tensor to_packed(const Tensor& dense, const Lengths& lengths) {
+  std::vector<Tensor> sequences;
   for (const int length : lengths) {
     sequences.push_back(dense[std::ssize(sequences)].narrow(0, 0, length));
   }
-  return at::cat(sequences);
+  return torch::cat(sequences);
 }
 
 void fuse(Tensors& inputs, const Shape& shape) {
@@ -146,9 +135,10 @@ void fuse(Tensors& inputs, const Shape& shape) {
   if (shape.page_size != 0 || !same_tokens) {
     throw Error(ErrorKind::usage, "a fused QKV buffer needs as many keys as queries, and no pages");
   }
-  const auto views = at::cat({inputs[kQ], inputs[kK], inputs[kV]}, -2)
-                         .split_with_sizes({shape.heads, shape.kv_heads, shape.kv_heads}, -2);
-  std::ranges::copy(views, inputs.slots.begin() + kQ);
+  const Tensor fused = torch::cat({inputs[kQ], inputs[kK], inputs[kV]}, -2);
+  inputs[kQ] = fused.narrow(-2, 0, shape.heads);
+  inputs[kK] = fused.narrow(-2, shape.heads, shape.kv_heads);
+  inputs[kV] = fused.slice(-2, shape.heads + shape.kv_heads);
 }
 
 }  // namespace
@@ -156,15 +146,16 @@ void fuse(Tensors& inputs, const Shape& shape) {
 Tensors attention_inputs(const Problem& problem, const InputOptions& options) {
   using namespace attention;  // NOLINT(google-build-using-namespace): for the slots
   const Shape shape(problem);
-  const at::Device device = options.device;
+  const torch::Device device = options.device;
   const bool paged = shape.page_size != 0;
-  at::manual_seed(options.seed);
+  Random random(options.seed);
 
   Tensors inputs;
   Lengths key_slots(shape.batch, shape.kv_len);
   if (shape.packed) {
     const Lengths queries = packed_queries(shape);
-    inputs[kQ] = draw(kQ, {shape.total_tokens, shape.heads, shape.head_dim}, shape, options);
+    inputs[kQ] =
+        draw(kQ, {shape.total_tokens, shape.heads, shape.head_dim}, shape, options, random);
     inputs[kCuSeqlensQ] = offsets(queries, device);
     inputs.scalars[kMaxSeqLen] = shape.seq_len;
     if (!paged) {
@@ -174,27 +165,26 @@ Tensors attention_inputs(const Problem& problem, const InputOptions& options) {
     }
   } else {
     inputs[kQ] =
-        draw(kQ, {shape.batch, shape.seq_len, shape.heads, shape.head_dim}, shape, options);
+        draw(kQ, {shape.batch, shape.seq_len, shape.heads, shape.head_dim}, shape, options, random);
   }
   if (shape.kv_lens) {
     Lengths used;
     for (const int slots : key_slots) {
       used.push_back(used_keys(slots, static_cast<int>(used.size()), options.nearly_full));
     }
-    inputs[kKvLens] = to_tensor(used, device);
+    inputs[kKvLens] = torch::int32_tensor(used, device);
   }
   if (paged) {
-    const std::int64_t pages = (shape.kv_len - 1) / shape.page_size + 1;
-    inputs[kBlockTable] =
-        at::randperm(shape.batch * pages, at::kInt).view({shape.batch, pages}).to(device);
+    const int pages = (shape.kv_len - 1) / shape.page_size + 1;
+    inputs[kBlockTable] = torch::int32_tensor(random.permutation(shape.batch * pages), device)
+                              .view({shape.batch, pages});
   }
   for (const Slot slot : {kK, kV}) {
-    at::Tensor& values = inputs[slot];
-    values =
-        draw(slot, {shape.batch, shape.kv_len, shape.kv_heads, shape.head_dim}, shape, options);
+    Tensor& values = inputs[slot];
+    values = draw(slot, {shape.batch, shape.kv_len, shape.kv_heads, shape.head_dim}, shape, options,
+                  random);
     if (shape.kv_lens) {
-      const at::Tensor unused =
-          at::arange(shape.kv_len, at::device(device)).ge(inputs[kKvLens].unsqueeze(1));
+      const Tensor unused = torch::arange(0, shape.kv_len, device).ge(inputs[kKvLens].unsqueeze(1));
       values.masked_fill_(unused.view({shape.batch, shape.kv_len, 1, 1}), kNaN);
     }
     if (paged) {

@@ -1,11 +1,10 @@
 #include "worker/attention/layout_study.h"
 
-#include <ATen/ops/empty_like.h>
-
 #include <array>
 #include <utility>
 
 #include "core/error.h"
+#include "libtorch/dispatcher.h"
 #include "ops/attention/attention.h"
 #include "worker/compare.h"
 #include "worker/gpu.h"
@@ -27,7 +26,7 @@ constexpr std::array<Mode, LayoutStudy::kModes> kAllModes{{{"hnd", "transpose_co
                                                            {"sage_nhd", "nhd_contiguous"},
                                                            {"sage_strided_nhd", ""}}};
 
-at::Tensor copy_for(const Mode& mode, const at::Tensor& tensor) {
+Tensor copy_for(const Mode& mode, const Tensor& tensor) {
   if (!mode.is_head_major) return tensor.contiguous();
   return tensor.transpose(-2, -3).contiguous().transpose(-2, -3);
 }
@@ -39,15 +38,15 @@ LayoutStudy::LayoutStudy(const Plan& plan, const Problem& problem, Tensors fused
   if (problem.op != attention::op().name()) {
     throw Error(ErrorKind::usage, "the layout study is of attention, not of {}", problem.op);
   }
-  fused_[kOut].reset();
+  fused_[kOut] = {};
   for (const Mode& mode : kAllModes) {
-    trials_.push_back({.mode = std::string(mode.name), .q_shape = fused_[kQ].sizes().vec()});
+    trials_.push_back({.mode = std::string(mode.name), .q_shape = fused_[kQ].sizes()});
   }
 }
 
 void LayoutStudy::run(std::size_t mode, bool is_timed) {
   const Mode& way = kAllModes.at(mode);
-  const at::Device device = fused_.device();
+  const torch::Device device = fused_.device();
   auto& stages = trials_[mode].stages_ms;
   std::size_t done = 0;
   const auto stage = [&](const std::string& name, const std::function<void()>& work) {
@@ -57,18 +56,18 @@ void LayoutStudy::run(std::size_t mode, bool is_timed) {
     ++done;
   };
 
-  outputs_[mode].reset();
+  outputs_[mode] = {};
   Tensors call = fused_;
   for (const auto& [slot, name] : {std::pair{kQ, 'q'}, {kK, 'k'}, {kV, 'v'}}) {
     if (way.copy.empty()) continue;
-    at::Tensor& input = call[slot];
+    Tensor& input = call[slot];
     stage(fmt::format("{}_{}", name, way.copy), [&] { input = copy_for(way, input); });
   }
   stage("attention_kernel", [&] {
-    call[kOut] = at::empty_like(call[kQ]);  // in the queries' order, without their gaps
+    call[kOut] = torch::call("empty_like", call[kQ]);  // in the queries' order, without their gaps
     const Arguments arguments = call.arguments();
-    const at::Tensor scratch =
-        call[kQ].new_empty({static_cast<std::int64_t>(plan_.scratch_bytes(arguments))}, at::kByte);
+    const Tensor scratch = torch::empty({static_cast<std::int64_t>(plan_.scratch_bytes(arguments))},
+                                        {Type::uint8, device});
     plan_.launch(arguments, scratch.data_ptr(), current_stream(device));
   });
   stage("output_reshape", [&] {
@@ -80,7 +79,7 @@ std::vector<LayoutTrial> LayoutStudy::results() const {
   std::vector<LayoutTrial> trials = trials_;
   for (std::size_t mode = 0; mode < kModes; ++mode) {
     const Comparison found = compare(outputs_[mode], outputs_.front(), {});
-    trials[mode].output_shape = outputs_[mode].sizes().vec();
+    trials[mode].output_shape = outputs_[mode].sizes();
     trials[mode].max_difference = found.absmax;
     trials[mode].mean_difference = found.mae;
   }

@@ -26,7 +26,7 @@ class LayoutStudy {
   const Plan& plan_;
   Tensors fused_;
   std::vector<LayoutTrial> trials_;
-  std::vector<at::Tensor> outputs_;
+  std::vector<Tensor> outputs_;
 };
 
 }  // namespace tilewright::worker

@@ -1,46 +1,42 @@
-#include <ATen/Context.h>
-#include <ATen/ops/arange.h>
-#include <ATen/ops/full.h>
-#include <ATen/ops/ones.h>
-#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
+#include "libtorch/dispatcher.h"
 #include "worker/attention/attention.h"
 #include "worker/gpu.h"
 
 namespace tilewright::worker {
 namespace {
 
+using torch::call;
 using namespace attention;  // NOLINT(google-build-using-namespace): for the slots
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Views of one sequence, whatever the batch's layout.
 struct Sequence {
-  at::Tensor q, out;    // [queries, heads, head_dim]
-  at::Tensor k, v;      // [keys in use, kv_heads, head_dim]
-  at::Tensor lse;       // [heads, queries], or undefined
-  at::Tensor key_mask;  // [keys in use], or undefined
+  Tensor q, out;    // [queries, heads, head_dim]
+  Tensor k, v;      // [keys in use, kv_heads, head_dim]
+  Tensor lse;       // [heads, queries], or undefined
+  Tensor key_mask;  // [keys in use], or undefined
 };
 
-at::Tensor packed_rows(const at::Tensor& tensor, int dim, const at::Tensor& offsets,
-                       std::int64_t index) {
+Tensor packed_rows(const Tensor& tensor, int dim, const Tensor& offsets, std::int64_t index) {
   return tensor.slice(dim, offsets[index].item<int>(), offsets[index + 1].item<int>());
 }
 
 Sequence sequence_of(const Shape& shape, const Tensors& inputs, const Tensors& outputs,
                      std::int64_t index) {
-  const auto queries_of = [&](const at::Tensor& tensor, int dim) {
+  const auto queries_of = [&](const Tensor& tensor, int dim) {
     return shape.packed ? packed_rows(tensor, dim, inputs[kCuSeqlensQ], index) : tensor[index];
   };
-  const auto keys_of = [&](const at::Tensor& tensor) {
+  const auto keys_of = [&](const Tensor& tensor) {
     const std::int64_t used = shape.kv_lens ? inputs[kKvLens][index].item<int>() : INT32_MAX;
     if (shape.page_size != 0) {
       const std::int64_t pages = (used + shape.page_size - 1) / shape.page_size;
-      const at::Tensor table = inputs[kBlockTable][index].slice(0, 0, pages);
+      const Tensor table = inputs[kBlockTable][index].slice(0, 0, pages);
       return tensor.index_select(0, table).flatten(0, 1).slice(0, 0, used);
     }
     return (shape.packed ? packed_rows(tensor, 0, inputs[kCuSeqlensK], index) : tensor[index])
@@ -57,13 +53,13 @@ Sequence sequence_of(const Shape& shape, const Tensors& inputs, const Tensors& o
 }
 
 // Boolean [rows, keys], or undefined where every key is seen.
-at::Tensor hidden_keys(const Shape& shape, const Sequence& sequence, std::int64_t first_row,
-                       std::int64_t rows) {
+Tensor hidden_keys(const Shape& shape, const Sequence& sequence, std::int64_t first_row,
+                   std::int64_t rows) {
   if (!shape.causal && shape.window == 0 && !shape.key_mask) return {};
   const std::int64_t keys = sequence.k.size(0);
   const std::int64_t first = first_row + (shape.top_left ? 0 : keys - sequence.q.size(0));
-  const at::Tensor visible =
-      visible_keys(shape, at::arange(first, first + rows, at::device(sequence.q.device())), keys);
+  const Tensor visible =
+      visible_keys(shape, torch::arange(first, first + rows, sequence.q.device()), keys);
   if (shape.key_mask) visible.logical_and_(sequence.key_mask);
   return visible.logical_not();
 }
@@ -77,32 +73,33 @@ void attend(const Shape& shape, const Sequence& sequence, double scale, double c
   const std::int64_t group = sequence.q.size(1) / kv_heads;
   const std::int64_t row_step = std::clamp<std::int64_t>(max_scores / (group * keys), 1, queries);
   const std::int64_t head_step = std::max<std::int64_t>(1, max_scores / (group * keys * row_step));
-  const auto head_major = [&](const at::Tensor& tensor) {
-    return tensor.transpose(0, 1).to(sequence.out.scalar_type()).contiguous();
+  const auto head_major = [&](const Tensor& tensor) {
+    return tensor.transpose(0, 1).to(sequence.out.type()).contiguous();
   };
 
   for (std::int64_t head = 0; head < kv_heads; head += head_step) {
     const std::int64_t heads = std::min(head_step, kv_heads - head);
-    const at::Tensor k = head_major(sequence.k.narrow(1, head, heads));
-    const at::Tensor v = head_major(sequence.v.narrow(1, head, heads));
+    const Tensor k = head_major(sequence.k.narrow(1, head, heads));
+    const Tensor v = head_major(sequence.v.narrow(1, head, heads));
     for (std::int64_t row = 0; row < queries; row += row_step) {
       const std::int64_t rows = std::min(row_step, queries - row);
-      const auto chunk_of = [&](const at::Tensor& tensor) {
+      const auto chunk_of = [&](const Tensor& tensor) {
         return tensor.narrow(0, row, rows).narrow(1, head * group, heads * group);
       };
       // The heads of a group share their keys, so they are more rows of one product.
-      const at::Tensor q = head_major(chunk_of(sequence.q)).mul(scale);
-      const at::Tensor scores =
-          q.view({heads, group * rows, -1}).bmm(k.mT()).view({heads * group, rows, keys});
-      if (shape.softcap) scores.div_(cap).tanh_().mul_(cap);
-      const at::Tensor hidden = hidden_keys(shape, sequence, row, rows);
+      const Tensor q = head_major(chunk_of(sequence.q)).mul(scale);
+      const Tensor scores = call("bmm", q.view({heads, group * rows, -1}), k.transpose(1, 2))
+                                .view({heads * group, rows, keys});
+      if (shape.softcap) call("tanh_", scores.mul_(1 / cap)).mul_(cap);
+      const Tensor hidden = hidden_keys(shape, sequence, row, rows);
       if (hidden.defined()) scores.masked_fill_(hidden, -kInfinity);
       if (shape.lse) {
-        chunk_of(sequence.lse.t()).copy_(scores.logsumexp(-1).t());
+        chunk_of(sequence.lse.transpose(0, 1))
+            .copy_(call("logsumexp", scores, Sizes{-1}).transpose(0, 1));
       }
-      const at::Tensor out =
-          scores.softmax(-1).view({heads, group * rows, keys}).bmm(v).view(q.sizes());
-      if (hidden.defined()) out.masked_fill_(hidden.all(-1, true), 0);
+      const Tensor weights = call("softmax.int", scores, -1).view({heads, group * rows, keys});
+      const Tensor out = call("bmm", weights, v).view(q.sizes());
+      if (hidden.defined()) out.masked_fill_(call("all.dim", hidden, -1, true), 0);
       chunk_of(sequence.out).copy_(out.transpose(0, 1));
     }
   }
@@ -110,10 +107,10 @@ void attend(const Shape& shape, const Sequence& sequence, double scale, double c
 
 }  // namespace
 
-at::Tensor visible_keys(const Shape& shape, const at::Tensor& positions, std::int64_t keys) {
-  const at::Tensor key = at::arange(keys, positions.options());
-  const at::Tensor position = positions.unsqueeze(1);
-  at::Tensor visible = at::ones({positions.size(0), keys}, positions.options().dtype(at::kBool));
+Tensor visible_keys(const Shape& shape, const Tensor& positions, std::int64_t keys) {
+  const Tensor key = torch::arange(0, keys, positions.device());
+  const Tensor position = positions.unsqueeze(1);
+  Tensor visible = torch::full({positions.size(0), keys}, 1, positions.options().of(Type::boolean));
   if (shape.causal) visible.logical_and_(key.le(position));
   if (shape.window != 0) {
     visible.logical_and_(key.gt(position.sub(shape.window)));
@@ -124,10 +121,9 @@ at::Tensor visible_keys(const Shape& shape, const at::Tensor& positions, std::in
 
 Tensors attention_reference(const Problem& problem, const Tensors& inputs,
                             ReferenceOptions options) {
-  const at::NoTF32Guard full_precision;
   const Shape shape(problem);
-  const at::Tensor& q = inputs[kQ];
-  const at::TensorOptions wide = q.options().dtype(options.fp64 ? at::kDouble : at::kFloat);
+  const Tensor& q = inputs[kQ];
+  const torch::Options wide = q.options().of(options.fp64 ? Type::fp64 : Type::fp32);
   if (options.max_scores == 0) {
     // Scores, probabilities and the mask are alive at once. Larger chunks gain no speed.
     constexpr std::int64_t kLeastBytes = std::int64_t{1} << 24;
@@ -137,9 +133,9 @@ Tensors attention_reference(const Problem& problem, const Tensors& inputs,
   }
 
   Tensors outputs;
-  outputs[kOut] = at::zeros(q.sizes(), wide);
+  outputs[kOut] = torch::full(q.sizes(), 0, wide);
   if (shape.lse) {
-    outputs[kLse] = at::full(q.select(-1, 0).mT().sizes(), -kInfinity, wide);
+    outputs[kLse] = torch::full(q.select(-1, 0).transpose(-1, -2).sizes(), -kInfinity, wide);
   }
   const double given_scale = inputs.scalars[kScale];
   const double scale = given_scale != 0 ? given_scale : 1 / std::sqrt(q.size(-1));

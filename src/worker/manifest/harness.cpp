@@ -1,8 +1,5 @@
 #include "worker/manifest/harness.h"
 
-#include <ATen/Context.h>
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -12,7 +9,9 @@
 #include "core/error.h"
 #include "cuda/cubin_cache.h"
 #include "cuda/driver.h"
+#include "ops/check.h"
 #include "worker/gpu.h"
+#include "worker/random.h"
 
 namespace tilewright::worker {
 namespace {
@@ -20,7 +19,7 @@ namespace {
 using manifest::Role;
 
 // Integers have no NaN, so they get a value that no count or index is likely to have.
-constexpr std::int64_t kIntegerPoison = -0x5a5a5a5a;
+constexpr int kIntegerPoison = -0x5a5a5a5a;
 
 class ManifestHarness final : public Harness {
  public:
@@ -28,12 +27,10 @@ class ManifestHarness final : public Harness {
 
   // Outputs are among them, poisoned: only here is it known which are integers.
   [[nodiscard]] Tensors inputs(const Problem& problem, const InputOptions& options) const override {
-    at::manual_seed(options.seed);
+    Random random(options.seed);
     Tensors tensors;
     for (const Buffer& buffer : op_->buffers(problem)) {
-      tensors[buffer.slot] =
-          at::empty(buffer.shape, at::dtype(scalar_type(buffer.dtype)).device(options.device));
-      fill(tensors[buffer.slot], manifest_->tensors[buffer.slot], problem);
+      tensors[buffer.slot] = draw(buffer, problem, options.device, random);
     }
     for (const manifest::Scalar& scalar : manifest_->scalars) {
       if (!scalar.value) tensors.scalars.at(scalar.slot) = scalar.example;
@@ -63,9 +60,8 @@ class ManifestHarness final : public Harness {
     }
     // No config could match these, and each would take the blame.
     for (const Output& output : outputs(problem)) {
-      const at::Tensor& result = results[output.slot];
-      const at::Tensor unset =
-          result.is_floating_point() ? result.isnan() : result.eq(kIntegerPoison);
+      const Tensor& result = results[output.slot];
+      const Tensor unset = is_floating(result.type()) ? result.isnan() : result.eq(kIntegerPoison);
       if (const auto count = unset.sum().item<std::int64_t>(); count > 0) {
         throw Error(ErrorKind::usage,
                     "the reference, {}, leaves {} elements of {} unwritten or NaN",
@@ -79,7 +75,7 @@ class ManifestHarness final : public Harness {
     std::vector<Output> outputs;
     for (const Buffer& buffer : op_->buffers(problem)) {
       if (!buffer.is_output) continue;
-      const bool is_real = at::isFloatingType(scalar_type(buffer.dtype));
+      const bool is_real = is_floating(type_of(buffer.dtype));
       outputs.push_back({buffer.slot, buffer.name,
                          is_real ? Tolerance{manifest_->rtol, manifest_->atol} : Tolerance{}});
     }
@@ -91,32 +87,28 @@ class ManifestHarness final : public Harness {
   }
 
  private:
-  void fill(const at::Tensor& tensor, const manifest::Tensor& declared,
-            const Problem& problem) const {
-    const bool is_real = tensor.is_floating_point();
+  Tensor draw(const Buffer& buffer, const Problem& problem, torch::Device device,
+              Random& random) const {
+    const manifest::Tensor& declared = manifest_->tensors[buffer.slot];
+    const torch::Options options{type_of(buffer.dtype), device};
+    const bool is_real = is_floating(options.type);
     if (declared.role == Role::output) {
-      is_real ? tensor.fill_(std::numeric_limits<double>::quiet_NaN())
-              : tensor.fill_(kIntegerPoison);
-    } else if (declared.range.empty()) {
-      is_real ? tensor.normal_() : tensor.random_(0, 2);
-    } else {
-      const auto [least, beyond] = manifest_->range_of(declared, problem);
-      if (least == beyond) {
-        tensor.fill_(least);
-      } else {
-        is_real ? tensor.uniform_(least, beyond)
-                : tensor.random_(std::llround(least), std::llround(beyond));
-      }
+      return torch::full(buffer.shape, is_real ? NAN : double{kIntegerPoison}, options);
     }
+    if (declared.range.empty()) {
+      return is_real ? random.normal(buffer.shape, options)
+                     : random.uniform(buffer.shape, 0, 2, options);
+    }
+    const auto [least, beyond] = manifest_->range_of(declared, problem);
+    return is_real ? random.uniform(buffer.shape, least, beyond, options)
+                   : random.uniform(buffer.shape, std::round(least), std::round(beyond), options);
   }
 
   [[nodiscard]] std::unique_ptr<Plan> load_reference(const Problem& problem,
-                                                     c10::Device device) const try {
-    const Gpu gpu = cuda::describe_device(device.has_index() ? device.index() : 0);
-    const Op& reference = op_->reference();
-    const Config config = reference.default_config(problem, gpu);
-    const cuda::KernelSource source = reference.source(problem, config, gpu);
-    return reference.load(problem, config, gpu, cuda::CubinCache().find_or_compile(source).cubin);
+                                                     torch::Device device) const try {
+    const Gpu gpu = cuda::describe_device(std::max(device.index, 0));
+    const ReferenceKernel reference = op_->reference_kernel(problem, gpu);
+    return reference.load(cuda::CubinCache().find_or_compile(reference.source).cubin);
   } catch (const Error& error) {
     throw Error(error.kind(), "the reference, {}: {}", reference_name(), error.what());
   }

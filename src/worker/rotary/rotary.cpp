@@ -1,10 +1,6 @@
 #include "worker/rotary/rotary.h"
 
-#include <ATen/Context.h>
-#include <ATen/ops/cat.h>
-#include <ATen/ops/randn.h>
-#include <ATen/ops/randperm.h>
-#include <ATen/ops/stack.h>
+#include "worker/random.h"
 
 namespace tilewright::worker {
 namespace {
@@ -15,38 +11,36 @@ Slot q_result(const Shape& shape) { return shape.in_place ? kQ : kQOut; }
 Slot k_result(const Shape& shape) { return shape.in_place ? kK : kKOut; }
 
 // Works in the tables' dtype.
-at::Tensor rotate(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin,
-                  const Shape& shape) {
+Tensor rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, const Shape& shape) {
   const std::int64_t pairs = shape.rotary_dim;
-  const auto member = [&](const at::Tensor& channels, int which) {
+  const auto member = [&](const Tensor& channels, int which) {
     return shape.interleaved ? channels.slice(-1, which, 2 * pairs, 2)
                              : channels.narrow(-1, which * pairs, pairs);
   };
-  const auto angles = [&](const at::Tensor& table, int which) {
+  const auto angles = [&](const Tensor& table, int which) {
     return shape.wide_tables ? member(table, which) : table;
   };
-  const at::Tensor wide = x.to(cos.scalar_type());
-  const at::Tensor a = member(wide, 0);
-  const at::Tensor b = member(wide, 1);
-  std::vector<at::Tensor> parts{a.mul(angles(cos, 0)).sub(b.mul(angles(sin, 0))),
-                                a.mul(angles(sin, 1)).add(b.mul(angles(cos, 1)))};
-  if (shape.interleaved) parts = {at::stack(parts, -1).flatten(-2)};
+  const Tensor wide = x.to(cos.type());
+  const Tensor a = member(wide, 0);
+  const Tensor b = member(wide, 1);
+  std::vector<Tensor> parts{a.mul(angles(cos, 0)).sub(b.mul(angles(sin, 0))),
+                            a.mul(angles(sin, 1)).add(b.mul(angles(cos, 1)))};
+  if (shape.interleaved) parts = {torch::stack(parts, -1).flatten(-2)};
   if (2 * pairs < x.size(-1)) parts.push_back(wide.slice(-1, 2 * pairs));
-  return parts.size() == 1 ? parts.front() : at::cat(parts, -1);
+  return parts.size() == 1 ? parts.front() : torch::cat(parts, -1);
 }
 
 Tensors eager(const Shape& shape, const Tensors& inputs, bool fp64) {
-  const at::Tensor& q = inputs[kQ];
-  const auto rows_of = [&](const at::Tensor& table) {
-    const at::Tensor rows = shape.position_ids
-                                ? table.index_select(0, inputs[kPositionIds].flatten())
-                                      .unflatten(0, inputs[kPositionIds].sizes())
-                                : table.narrow(0, 0, q.size(1));
-    return fp64 ? rows.to(at::kDouble) : rows;
+  const Tensor& q = inputs[kQ];
+  const auto rows_of = [&](const Tensor& table) {
+    const Tensor rows = shape.position_ids ? table.index_select(0, inputs[kPositionIds].flatten())
+                                                 .view({q.size(0), q.size(1), 1, -1})
+                                           : table.narrow(0, 0, q.size(1));
+    return fp64 ? rows.to(Type::fp64) : rows;
   };
-  const at::Tensor cos = rows_of(inputs[kCos]);
-  const at::Tensor sin = rows_of(inputs[kSin]);
-  const at::ScalarType result = fp64 ? at::kDouble : q.scalar_type();
+  const Tensor cos = rows_of(inputs[kCos]);
+  const Tensor sin = rows_of(inputs[kSin]);
+  const Type result = fp64 ? Type::fp64 : q.type();
   Tensors outputs;
   outputs[q_result(shape)] = rotate(q, cos, sin, shape).to(result);
   if (inputs[kK].defined()) {
@@ -57,9 +51,9 @@ Tensors eager(const Shape& shape, const Tensors& inputs, bool fp64) {
 
 // One copy of a joint buffer: the least time in which q and k can be read and written.
 Call bind_copy(const Tensors& inputs) {
-  std::vector<at::Tensor> parts{inputs[kQ].flatten()};
+  std::vector<Tensor> parts{inputs[kQ].flatten()};
   if (inputs[kK].defined()) parts.push_back(inputs[kK].flatten());
-  return [joint = at::cat(parts)] {
+  return [joint = torch::cat(parts)] {
     Tensors outputs;
     outputs[kQOut] = joint.clone();
     return outputs;
@@ -100,16 +94,16 @@ class RotaryHarness final : public Harness {
 
 Tensors rotary_inputs(const Problem& problem, const InputOptions& options) {
   const Shape shape(problem);
-  at::manual_seed(options.seed);
-  const auto normal = [&](at::IntArrayRef sizes, DType dtype) {
-    return at::randn(sizes, at::dtype(scalar_type(dtype)).device(options.device));
+  Random random(options.seed);
+  const auto normal = [&](const Sizes& sizes, DType dtype) {
+    return random.normal(sizes, {type_of(dtype), options.device});
   };
   Tensors inputs;
   const auto with_heads = [&](std::int64_t count) {
     return normal({shape.batch, shape.seq_len, count, shape.head_dim}, shape.dtype);
   };
   if (options.fused_qkv) {
-    const at::Tensor qkv = with_heads(shape.heads + std::int64_t{2} * shape.kv_heads);
+    const Tensor qkv = with_heads(shape.heads + std::int64_t{2} * shape.kv_heads);
     inputs[kQ] = qkv.narrow(2, 0, shape.heads);
     if (shape.kv_heads != 0) inputs[kK] = qkv.narrow(2, shape.heads, shape.kv_heads);
   } else {
@@ -117,13 +111,16 @@ Tensors rotary_inputs(const Problem& problem, const InputOptions& options) {
     if (shape.kv_heads != 0) inputs[kK] = with_heads(shape.kv_heads);
   }
 
-  const std::int64_t positions = std::int64_t{shape.seq_len} + (shape.position_ids ? 100 : 0);
+  const int positions = shape.seq_len + (shape.position_ids ? 100 : 0);
   inputs[kCos] = normal({positions, 1, shape.table_columns()}, shape.table_dtype);
   inputs[kSin] = normal({positions, 1, shape.table_columns()}, shape.table_dtype);
   if (shape.position_ids) {
-    std::vector<at::Tensor> samples(shape.batch);
-    for (at::Tensor& ids : samples) ids = at::randperm(positions).narrow(0, 0, shape.seq_len);
-    inputs[kPositionIds] = at::stack(samples).to(options.device);
+    std::vector<Tensor> samples(shape.batch);
+    for (Tensor& ids : samples) {
+      ids = torch::int32_tensor(random.permutation(positions), torch::kCpu)
+                .slice(0, 0, shape.seq_len);
+    }
+    inputs[kPositionIds] = torch::stack(samples).to(Type::int64).to(options.device);
   }
   return inputs;
 }
