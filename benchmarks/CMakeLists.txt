@@ -4,3 +4,7 @@ foreach(name query launch first_call)
   target_link_libraries(${name}_benchmark PRIVATE tilewright::tilewright tilewright_cuda)
   add_dependencies(benchmarks ${name}_benchmark)
 endforeach()
+
+add_executable(fit_cost_model EXCLUDE_FROM_ALL fit_cost_model.cpp)
+target_link_libraries(fit_cost_model PRIVATE tilewright_formats)
+add_dependencies(benchmarks fit_cost_model)

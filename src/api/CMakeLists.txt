@@ -1,8 +1,6 @@
 set(public_headers "${CMAKE_CURRENT_SOURCE_DIR}/include")
-file(STRINGS include/tilewright/tilewright.h defines REGEX "#define TW_API_M")
-string(REGEX MATCHALL "[0-9]+" api_version "${defines}")
-list(GET api_version 0 api_major)
-list(JOIN api_version . api_version)
+file(STRINGS include/tilewright/tilewright.h define REGEX "#define TW_API_MAJOR")
+string(REGEX MATCH "[0-9]+" api_major "${define}")
 
 # Otherwise position-independent code inlines nothing that could be exported.
 add_compile_options(-fno-semantic-interposition)
@@ -19,6 +17,6 @@ target_compile_definitions(tilewright_shared PRIVATE "TILEWRIGHT_VERSION=\"${PRO
 target_link_options(tilewright_shared PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--no-undefined,-z,nodelete")
 set_target_properties(tilewright_shared PROPERTIES
-  OUTPUT_NAME tilewright EXPORT_NAME tilewright VERSION ${api_version} SOVERSION ${api_major}
+  OUTPUT_NAME tilewright EXPORT_NAME tilewright SOVERSION ${api_major}
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib"
   LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

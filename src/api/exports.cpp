@@ -147,8 +147,8 @@ TwStatus tw_store_counters(TwStore* store, TwCounters* counters) {
   return guarded([&] {
     const tilewright::api::Commons& commons = required(store, "store")->commons();
     fill(sized(counters, "counters"), {.size = sizeof(TwCounters),
-                                       .compiles = commons.compiles,
-                                       .kernels = commons.kernels,
+                                       .compiles = commons.kernels.compiles,
+                                       .kernels = commons.kernels.loads,
                                        .plans = commons.plans,
                                        .wanted = commons.wanted.all().size()});
   });

@@ -1,7 +1,6 @@
 #include "api/family.h"
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "core/log.h"
@@ -25,7 +24,8 @@ Family::Family(const Problem& family, int device, Gpu gpu, Commons& commons,
       commons_(commons),
       sizes_(family),
       calls_(sizes_.smallest_problem(), device, (commons.flags & TW_CHECK_POINTERS) != 0),
-      context_(device) {
+      context_(device),
+      kernels_(gpu_, context_, commons.cubins, commons.kernels) {
   use(std::move(winners));
 }
 
@@ -93,8 +93,7 @@ const TwPlan& Family::choose(const Sizes& sizes) {
 
 const TwPlan& Family::plan_of_tuned(const Sizes& sizes) {
   if (const TwPlan* plan = chosen(sizes)) return *plan;
-  const Problem problem = sizes_.problem(sizes);
-  return plan_of(winners_->catalog().query(problem, gpu_), problem);
+  return plan_of(sizes);
 }
 
 // Where a tile must divide a size, no plan serves a whole range.
@@ -102,8 +101,7 @@ const TwPlan& Family::plan_of_constrained(const Sizes& sizes) {
   if (const auto found = constrained_.find(sizes); found != constrained_.end()) {
     return *found->second;
   }
-  const Problem problem = sizes_.problem(sizes);
-  const TwPlan& plan = plan_of(winners_->catalog().query(problem, gpu_), problem);
+  const TwPlan& plan = plan_of(sizes);
   if (constrained_.size() == kMostConstrainedSizes) constrained_.clear();
   constrained_.emplace(sizes, &plan);
   note_wanted(sizes);
@@ -117,11 +115,8 @@ const TwPlan& Family::plan_of_range(Sizes end) {
     };
     end.kv_len = std::ranges::min(decode_key_lengths_, {}, doublings_away);
   }
-  const Problem problem = sizes_.problem(end);
-  Answer answer = winners_->catalog().query(problem, gpu_);
-  // It is exact for the range's end, which is not what was asked.
-  if (answer.origin == Origin::exact) answer.origin = Origin::nearest;
-  return plan_of(answer, problem);
+  // It may be exact for the range's end, which is not what was asked.
+  return plan_of(end, Origin::nearest);
 }
 
 // A decode loop will pass through the other lengths, and must not stop there to compile.
@@ -144,27 +139,14 @@ void Family::load_for_every_key_length(Sizes end) {
   ranges_.insert(loop, last);
 }
 
-const TwPlan& Family::plan_of(const Answer& answer, const Problem& problem) {
-  std::unique_ptr<Plan>& kernel = kernels_[answer.config.key()];
-  if (!kernel) kernel = load(problem, answer.config);
+const TwPlan& Family::plan_of(const Sizes& sizes, Origin at_best) {
+  const Problem problem = sizes_.problem(sizes);
+  auto [answer, kernel] = kernels_.serve(winners_->catalog(), problem);
+  answer.origin = std::max(answer.origin, at_best);
   const TwAnswer& kept = commons_.answers.keep(answer, problem);
-  const auto [place, is_new] = plans_.try_emplace(&kept, TwPlan{*kernel, kept, calls_, context_});
+  const auto [place, is_new] = plans_.try_emplace(&kept, TwPlan{kernel, kept, calls_, context_});
   if (is_new) ++commons_.plans;
   return place->second;
-}
-
-std::unique_ptr<Plan> Family::load(const Problem& problem, const Config& config) {
-  const cuda::KernelSource source = op_.source(problem, config, gpu_);
-  const cuda::RelaxedCaptureScope relaxed;
-  std::optional<cuda::Compiled> compiled = commons_.cubins.find(source);
-  if (!compiled) {
-    compiled = commons_.cubins.compile_and_keep(source);
-    ++commons_.compiles;
-  }
-  const cuda::ContextScope scope(context_);
-  std::unique_ptr<Plan> kernel = op_.load(problem, config, gpu_, compiled->cubin);
-  ++commons_.kernels;
-  return kernel;
 }
 
 void Family::note_wanted(const Sizes& sizes) {

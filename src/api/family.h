@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "api/answers.h"
+#include "api/kernels.h"
 #include "api/plan.h"
 #include "api/plan_table.h"
 #include "api/sizes.h"
@@ -27,7 +28,8 @@ struct Commons {
   cuda::CubinCache cubins;
   WantedNotes wanted;
   Answers answers{};
-  std::atomic<std::uint64_t> compiles{}, kernels{}, plans{};
+  KernelCounts kernels{};
+  std::atomic<std::uint64_t> plans{};
 };
 
 // Chooses a plan for each call of one family on one device. Sizes that were tuned get their own
@@ -66,8 +68,7 @@ class Family {
   const TwPlan& plan_of_constrained(const Sizes& sizes);
   const TwPlan& plan_of_range(Sizes end);
   void load_for_every_key_length(Sizes end);
-  const TwPlan& plan_of(const Answer& answer, const Problem& problem);
-  std::unique_ptr<Plan> load(const Problem& problem, const Config& config);
+  const TwPlan& plan_of(const Sizes& sizes, Origin at_best = Origin::exact);
   void note_wanted(const Sizes& sizes);
 
   const Op& op_;
@@ -86,7 +87,7 @@ class Family {
   std::vector<std::unique_ptr<Tuned>> every_tuned_;  // a reader may still be in an old one
   std::set<std::int64_t> decode_key_lengths_;        // where tuned decoding's ranges end
   std::map<Sizes, const TwPlan*> constrained_;
-  std::map<std::string, std::unique_ptr<Plan>> kernels_;
+  Kernels kernels_;
   std::map<const TwAnswer*, TwPlan> plans_;
 };
 

@@ -12,7 +12,6 @@
 
 #include "core/paths.h"
 #include "cuda/driver.h"
-#include "cuda/library.h"
 #include "formats/suite.h"
 #include "runtime/problem_text.h"
 
@@ -44,12 +43,10 @@ Words workload_words(const std::string& workloads) {
 
 // Whether NVML lists this process among the device's.
 bool has_context(CUdevice device) {
-  decltype(&cuDevicePrimaryCtxGetState) read_state = nullptr;
-  cuda::Library("libcuda.so.1", "cannot read a context's state")
-      .bind(read_state, "cuDevicePrimaryCtxGetState");
   unsigned flags = 0;
   int is_active = 0;
-  cuda::check(read_state(device, &flags, &is_active), "reading a context's state");
+  cuda::check(TILEWRIGHT_DRIVER(cuDevicePrimaryCtxGetState)(device, &flags, &is_active),
+              "reading a context's state");
   return is_active != 0;
 }
 

@@ -1,6 +1,7 @@
 #include "ops/op.h"
 
 #include <algorithm>
+#include <map>
 
 #include "core/error.h"
 
@@ -52,6 +53,14 @@ std::vector<Config> Op::legal_configs(const Problem& problem, const Gpu& gpu) co
       configs.push_back({each.name, std::move(point)});
     }
   }
+  if (!has_cost_model()) return configs;
+  std::multimap<double, Config> ranked;
+  for (Config& config : configs) {
+    const double clocks = cost(problem, config, gpu);
+    ranked.emplace(clocks, std::move(config));
+  }
+  std::ranges::transform(ranked, configs.begin(),
+                         [](auto& each) { return std::move(each.second); });
   return configs;
 }
 
@@ -61,12 +70,17 @@ bool Op::is_legal(const Config& config, const Problem& problem, const Gpu& gpu) 
 }
 
 Config Op::default_config(const Problem& problem, const Gpu& gpu) const {
-  const Parameters known = facts(problem, gpu);
-  for (const Template& each : templates_) {
-    if (auto point = each.space.preferred(known)) return {each.name, *std::move(point)};
+  if (has_cost_model()) {
+    std::vector<Config> configs = legal_configs(problem, gpu);
+    if (!configs.empty()) return std::move(configs.front());
   }
-  throw Error(ErrorKind::unsupported, "no kernel serves {} on {} ({}){}", problem.key(), gpu.name,
-              gpu.target(), gpu.arch < 80 ? "; the oldest target is sm_80" : "");
+  for (const Template& each : templates_) {
+    if (auto point = each.space.preferred(facts(problem, gpu)))
+      return {each.name, *std::move(point)};
+  }
+  require_supported(gpu);
+  throw Error(ErrorKind::unsupported, "no kernel serves {} on {} ({})", problem.key(), gpu.name,
+              gpu.target());
 }
 
 std::optional<Config> Op::adapt(const Config& config, const Problem& problem,

@@ -50,6 +50,9 @@ struct Work {
   double bytes = 0;
 };
 
+struct CheckCase;
+struct ReferenceKernel;
+
 // All that the tuner, the store and the command line know of an op.
 class Op {
  public:
@@ -72,11 +75,12 @@ class Op {
   // Null if the op has none of that name.
   [[nodiscard]] const Template* find_template(std::string_view name) const;
 
-  // Every template's legal configs, each template's default before its others.
+  // Every template's legal configs: by the cost model, the fastest first; without one, each
+  // template's in the order of its preferences.
   [[nodiscard]] std::vector<Config> legal_configs(const Problem& problem, const Gpu& gpu) const;
   // Safe on a config from outside: unknown templates, parameters and values are not legal.
   [[nodiscard]] bool is_legal(const Config& config, const Problem& problem, const Gpu& gpu) const;
-  // That of the first template to serve the problem on this GPU; else ErrorKind::unsupported.
+  // The first of the legal ones; else ErrorKind::unsupported.
   [[nodiscard]] Config default_config(const Problem& problem, const Gpu& gpu) const;
   // A config from an older template, with the preferred values for new parameters and without
   // dropped ones. Empty unless that is legal.
@@ -98,7 +102,23 @@ class Op {
                                                    const Gpu& gpu,
                                                    const std::string& cubin) const = 0;
 
-  // How badly `winner`, tuned for `tuned`, is likely to serve `wanted`; both are of one family.
+  // See ops/check.h.
+  [[nodiscard]] virtual CheckCase check_case(const Problem& problem, const Config& config,
+                                             const Gpu& gpu) const = 0;
+  [[nodiscard]] virtual ReferenceKernel reference_kernel(const Problem& problem,
+                                                         const Gpu& gpu) const = 0;
+
+  // Equal for the problems that the same cubins serve, and so may share winners: at least a family.
+  [[nodiscard]] virtual Problem kin(const Problem& problem) const { return keys_.family(problem); }
+
+  [[nodiscard]] virtual bool has_cost_model() const { return false; }
+  // What that model expects a call to take, in the GPU's clocks. `config` has every parameter.
+  [[nodiscard]] virtual double cost(const Problem& /*problem*/, const Config& /*config*/,
+                                    const Gpu& /*gpu*/) const {
+    return 0;
+  }
+
+  // How badly `winner`, tuned for `tuned`, is likely to serve `wanted`; both are of one kin.
   // 0 for the same problem; else about the logarithm of its slowdown.
   [[nodiscard]] virtual double distance(const Problem& wanted, const Problem& tuned,
                                         const Config& winner, const Gpu& gpu) const = 0;

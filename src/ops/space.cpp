@@ -1,6 +1,6 @@
 #include "ops/space.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sqlite3.h>
 
 #include <algorithm>

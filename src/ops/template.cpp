@@ -1,6 +1,6 @@
 #include "ops/template.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -34,13 +34,18 @@ void add_with_includes(std::string_view path, std::vector<EmbeddedFile>& files) 
 
 }  // namespace
 
+std::vector<EmbeddedFile> with_includes(std::string_view path) {
+  std::vector<EmbeddedFile> files;
+  add_with_includes(path, files);
+  return files;
+}
+
 Template builtin_template(const std::string& op, const std::string& name, int launch_version) {
   const std::string space_path = fmt::format("{}_{}.json", op, name);
   Template result{.name = name,
-                  .files = {},
+                  .files = with_includes(fmt::format("{}/{}.cuh", op, name)),
                   .hash = {},
                   .space = Space::parse(find_file(space_files(), space_path).text, space_path)};
-  add_with_includes(fmt::format("{}/{}.cuh", op, name), result.files);
 
   std::string content =
       fmt::format("{}\n{}\n", launch_version, fmt::join(cuda::compile_options(), " "));

@@ -16,6 +16,9 @@ struct Template {
   Space space;
 };
 
+// A file of kernel_templates/, and then all that it includes.
+std::vector<EmbeddedFile> with_includes(std::string_view path);
+
 // kernel_templates/OP/NAME.cuh with configs/spaces/OP_NAME.json. Raise `launch_version` when the
 // host code changes how the kernel is launched: that makes its records stale.
 Template builtin_template(const std::string& op, const std::string& name, int launch_version);

@@ -1,6 +1,6 @@
 #include "ops/tensor_check.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <span>

@@ -41,12 +41,33 @@ std::optional<Config> on_todays_grid(const Op& op, Config config) {
   return config;
 }
 
+bool is_among(const Config& config, const Rejected& rejected) {
+  return !rejected.empty() &&
+         (rejected.contains(config.template_name) || rejected.contains(config.key()));
+}
+
+// Whether the cost model expects a winner to lose here to the default. A prefill's winner is legal
+// for a decode, but would leave most of the GPU idle. Where the two have met, the race is believed,
+// and only a clear change from that problem to this one counts.
+bool loses_to(const Config& usual, const Config& config, const Record& winner,
+              const Problem& problem, const Gpu& gpu) {
+  constexpr double kModelsError = 1.04;
+  const Op& op = find_op(problem.op);
+  const auto ratio = [&](const Problem& of, const Gpu& on) {
+    return op.cost(of, config, on) / op.cost(of, usual, on);
+  };
+  const Problem& tuned = winner.workload.problem;
+  const bool have_met = op.is_legal(usual, tuned, winner.gpu);
+  return ratio(problem, gpu) >
+         (have_met ? kModelsError * std::max(1.0, ratio(tuned, winner.gpu)) : 1);
+}
+
 // A query must answer, so a store that fails under it costs only a warning.
 std::vector<Record> stored_winners(const Store* store, const Problem& problem) {
   try {
     if (store == nullptr) return {};
-    std::vector<Record> records = store->family_winners(problem);
-    std::ranges::move(store->family_failures(problem), std::back_inserter(records));
+    std::vector<Record> records = store->kin_winners(problem);
+    std::ranges::move(store->kin_failures(problem), std::back_inserter(records));
     return records;
   } catch (const Error& error) {
     logger().warn("answering without the store: {}", error.what());
@@ -63,23 +84,32 @@ Catalog::Catalog(const Store* store, const ShippedWinners* shipped, Toolchain to
 Catalog::Catalog(WinnerSource own, const ShippedWinners* shipped, Toolchain toolchain)
     : own_(std::move(own)), shipped_(shipped), toolchain_(std::move(toolchain)) {}
 
-Answer Catalog::query(const Problem& problem, const Gpu& gpu) const {
-  std::vector<Answer> answers = best_answers(problem, gpu, 1);
+Answer Catalog::query(const Problem& problem, const Gpu& gpu, const Rejected& rejected) const {
+  std::vector<Answer> answers = best_answers(problem, gpu, 1, rejected);
   if (!answers.empty()) return std::move(answers.front());
-  return {.config = default_config(problem, gpu)};
+  return {.config = default_config(problem, gpu, rejected)};
 }
 
-Config Catalog::default_config(const Problem& problem, const Gpu& gpu) const {
+Config Catalog::default_config(const Problem& problem, const Gpu& gpu,
+                               const Rejected& rejected) const {
   const Op& op = find_op(problem.op);
   const std::shared_ptr<const Family> family = family_of(problem);
   Config usual = op.default_config(problem, gpu);
-  if (!family->bars(usual, problem, gpu)) return usual;
-  for (Config& config : op.legal_configs(problem, gpu)) {
+  if (!family->bars(usual, problem, gpu) && !is_among(usual, rejected)) return usual;
+  std::vector<Config> configs = op.legal_configs(problem, gpu);
+  std::erase_if(configs, [&](const Config& config) { return is_among(config, rejected); });
+  if (configs.empty()) {
+    throw Error(ErrorKind::device,
+                "no kernel for {} passes its check on the {}; please send us what `tilewright "
+                "doctor --json` prints",
+                problem.key(), gpu.name);
+  }
+  for (Config& config : configs) {
     if (!family->bars(config, problem, gpu)) return std::move(config);
   }
   logger().warn("every config for {} has failed a check on the {}; tune it again with --force",
                 problem.key(), gpu.name);
-  return usual;
+  return configs.front();
 }
 
 // A failure at this problem counts until a newer pass. One at other sizes counts only against a
@@ -98,7 +128,7 @@ bool Catalog::Family::bars(const Config& config, const Problem& problem, const G
 std::vector<Config> Catalog::hints(const Problem& problem, const Gpu& gpu,
                                    std::size_t count) const {
   std::vector<Config> configs;
-  for (Answer& answer : best_answers(problem, gpu, count)) {
+  for (Answer& answer : best_answers(problem, gpu, count, {})) {
     configs.push_back(std::move(answer.config));
   }
   return configs;
@@ -117,10 +147,16 @@ std::vector<Gpu> Catalog::gpus_of_family(const Problem& problem) const {
 }
 
 std::vector<Catalog::Tuned> Catalog::tuned_in_family(const Problem& problem) const {
+  const Keys& keys = find_op(problem.op).keys();
+  std::vector<Problem> families = find_op(problem.op).more_exact(problem);
+  families.push_back(problem);
+  for (Problem& each : families) each = keys.family(each);
   std::vector<Tuned> tuned;
   const std::shared_ptr<const Family> family = family_of(problem);
   for (const Winner& winner : family->winners) {
-    tuned.push_back({winner.record.workload.problem, winner.record.gpu});
+    const Problem& its = winner.record.workload.problem;
+    if (std::ranges::count(families, keys.family(its)) != 0)
+      tuned.push_back({its, winner.record.gpu});
   }
   return tuned;
 }
@@ -133,7 +169,7 @@ void Catalog::reload() {
 std::shared_ptr<const Catalog::Family> Catalog::family_of(const Problem& problem) const {
   const Op& op = find_op(problem.op);
   const std::scoped_lock lock(mutex_);
-  std::shared_ptr<const Family>& cached = families_[op.keys().family(problem).key()];
+  std::shared_ptr<const Family>& cached = families_[op.kin(problem).key()];
   if (cached) return cached;
 
   std::vector<Problem> classes = op.more_exact(problem);
@@ -148,9 +184,10 @@ std::shared_ptr<const Catalog::Family> Catalog::family_of(const Problem& problem
       }
     }
     if (shipped_ == nullptr) continue;
-    const Problem wanted = op.keys().family(each);
+    const Problem wanted = op.kin(each);
     for (const Record& record : shipped_->records()) {
-      if (op.keys().family(record.workload.problem) != wanted) continue;
+      if (record.workload.problem.op != each.op || op.kin(record.workload.problem) != wanted)
+        continue;
       if (family->bars(record.config, record.workload.problem, record.gpu, &record)) continue;
       family->winners.push_back({record, staleness(record, toolchain_), true});
     }
@@ -159,8 +196,8 @@ std::shared_ptr<const Catalog::Family> Catalog::family_of(const Problem& problem
   return cached;
 }
 
-std::vector<Answer> Catalog::best_answers(const Problem& problem, const Gpu& gpu,
-                                          std::size_t count) const {
+std::vector<Answer> Catalog::best_answers(const Problem& problem, const Gpu& gpu, std::size_t count,
+                                          const Rejected& rejected) const {
   const Op& op = find_op(problem.op);
   const std::shared_ptr<const Family> family = family_of(problem);
   std::vector<std::pair<Rank, const Winner*>> ranked;
@@ -178,25 +215,20 @@ std::vector<Answer> Catalog::best_answers(const Problem& problem, const Gpu& gpu
   }
   std::ranges::stable_sort(ranked, [](const auto& a, const auto& b) { return a.first < b.first; });
 
-  // A prefill's winner is legal for a decode, but would leave most of the GPU idle.
-  constexpr double kMostWaste = 0.4;
-  std::optional<Config> fallback;
-  const auto is_worse_than_default = [&](const Rank& rank, const Record& record) {
-    if (rank.distance <= kMostWaste) return false;
-    if (!fallback) fallback = op.default_config(problem, gpu);
-    return rank.distance >
-           op.distance(problem, record.workload.problem, *fallback, gpu) + kMostWaste;
-  };
-
   // Legality is the costly part, so it is asked only of the best.
+  std::optional<Config> usual;
   std::vector<Answer> answers;
   for (const auto& [rank, winner] : ranked) {
     if (answers.size() == count) break;
     std::optional<Config> config = op.adapt(winner->record.config, problem, gpu);
     if (!config || std::ranges::count(answers, *config, &Answer::config) != 0) continue;
     const Record* exact = rank.origin == Origin::exact ? &winner->record : nullptr;
-    if (family->bars(*config, problem, gpu, exact)) continue;
-    if (is_worse_than_default(rank, winner->record)) continue;
+    if (family->bars(*config, problem, gpu, exact) || is_among(*config, rejected)) continue;
+    // A search loses nothing by a poor hint.
+    if (count == 1 && exact == nullptr && op.has_cost_model()) {
+      if (!usual) usual = op.default_config(problem, gpu);
+      if (loses_to(*usual, *config, winner->record, problem, gpu)) continue;
+    }
     answers.push_back(
         {rank.origin, std::move(*config), winner->stale, winner->record, winner->is_shipped});
   }

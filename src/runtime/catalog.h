@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,20 +34,25 @@ struct Answer {
   bool is_shipped = false;
 };
 
+// The keys of configs, and the names of whole templates, that an answer must not hold.
+using Rejected = std::set<std::string, std::less<>>;
+
 // Answers queries from a store's winners and the shipped ones. It never tunes or compiles. A
-// family's winners are read once and kept until reload(); those of its more exact classes count
-// among them. A config whose newest check failed is passed over. Thread-safe.
+// family's winners are read once and kept until reload(); those of its kin and of its more exact
+// classes count among them. A config whose newest check failed is passed over. Thread-safe.
 class Catalog {
  public:
   // Either source may be null; both must outlive the catalog.
   Catalog(const Store* store, const ShippedWinners* shipped, Toolchain toolchain);
-  // With a source in place of a store. It gives the winners of a problem's family, on every GPU,
+  // With a source in place of a store. It gives the winners of a problem's kin, on every GPU,
   // and the failures too: the records of its Standings.
   using WinnerSource = std::function<std::vector<Record>(const Problem&)>;
   Catalog(WinnerSource own, const ShippedWinners* shipped, Toolchain toolchain);
 
-  // Throws ErrorKind::unsupported only if no template serves the problem on this GPU.
-  [[nodiscard]] Answer query(const Problem& problem, const Gpu& gpu) const;
+  // Throws ErrorKind::unsupported if no template serves the problem on this GPU, and
+  // ErrorKind::device if all that do are rejected.
+  [[nodiscard]] Answer query(const Problem& problem, const Gpu& gpu,
+                             const Rejected& rejected = {}) const;
 
   // The configs of up to `count` best answers, each once, without the default: where a search
   // should start.
@@ -83,9 +89,10 @@ class Catalog {
   };
 
   [[nodiscard]] std::shared_ptr<const Family> family_of(const Problem& problem) const;
-  [[nodiscard]] Config default_config(const Problem& problem, const Gpu& gpu) const;
+  [[nodiscard]] Config default_config(const Problem& problem, const Gpu& gpu,
+                                      const Rejected& rejected) const;
   [[nodiscard]] std::vector<Answer> best_answers(const Problem& problem, const Gpu& gpu,
-                                                 std::size_t count) const;
+                                                 std::size_t count, const Rejected& rejected) const;
 
   WinnerSource own_;
   const ShippedWinners* shipped_;

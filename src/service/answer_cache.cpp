@@ -43,7 +43,7 @@ void AnswerCache::refresh() {
   if (revision == revision_) return;
   feed_.new_standings([&](Standing standing) {
     try {
-      std::ignore = family_of(standing.problem);
+      std::ignore = kin_of(standing.problem);
       for (Record& record : standing.records) record = slim(std::move(record));
       arrived_.push_back(std::move(standing));
     } catch (const Error& error) {
@@ -57,7 +57,7 @@ void AnswerCache::refresh() {
 
 void AnswerCache::publish(std::vector<Gpu> known) {
   std::set<std::string> changed;
-  for (const Standing& standing : arrived_) changed.insert(family_of(standing.problem));
+  for (const Standing& standing : arrived_) changed.insert(kin_of(standing.problem));
   const std::shared_ptr<const WinnerSnapshot> earlier = winners();
   const bool names_have_changed = known != earlier->known_gpus();
   auto next =

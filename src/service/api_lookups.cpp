@@ -26,9 +26,9 @@ AnswerCache::Reply compute_reply(const Lookup& lookup, const WinnerSnapshot& win
   const Gpu gpu = winners.resolve(lookup.gpu, &problem);
   const Answer answer = winners.query(problem, gpu);
   AnswerCache::Reply reply{
-      dump_json(describe_answer(answer, problem, gpu)) + '\n', answer.origin, {family_of(problem)}};
+      dump_json(describe_answer(answer, problem, gpu)) + '\n', answer.origin, {kin_of(problem)}};
   for (const Problem& other : find_op(problem.op).more_exact(problem)) {
-    reply.families.push_back(family_of(other));
+    reply.families.push_back(kin_of(other));
   }
   // Nobody could tune for a name that is only a guess.
   if (needs_tuning(answer) && is_among(gpu, winners.known_gpus()))

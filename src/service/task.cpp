@@ -106,7 +106,7 @@ std::string Task::text() const {
     }
     for (const auto& [key, value] : workload->problem.values) json.key(key).text(to_string(value));
     const Conditions usual;
-    const auto& [layout, load, seed] = workload->conditions;
+    const auto& [layout, load, seed, is_back_to_back] = workload->conditions;
     if (layout != usual.layout) json.key("layout").text(name_of(layout));
     if (load != usual.load) json.key("load").text(name_of(load));
     if (seed != usual.seed) json.key("seed").integer(seed);

@@ -51,6 +51,8 @@ std::string family_of(const Problem& problem) {
   return find_op(problem.op).keys().family(problem).key();
 }
 
+std::string kin_of(const Problem& problem) { return find_op(problem.op).kin(problem).key(); }
+
 bool needs_tuning(const Answer& answer) {
   return answer.origin != Origin::exact || answer.stale.template_changed;
 }
@@ -68,7 +70,7 @@ WinnerSnapshot::WinnerSnapshot(const WinnerSnapshot& earlier, std::vector<Standi
       catalog_(make_catalog()) {
   std::map<std::string, Family> changed;
   for (Standing& standing : newer) {
-    const auto [family, is_first] = changed.try_emplace(family_of(standing.problem));
+    const auto [family, is_first] = changed.try_emplace(kin_of(standing.problem));
     if (const auto old = families_.find(family->first); is_first && old != families_.end()) {
       family->second = *old->second;
     }
@@ -85,7 +87,7 @@ WinnerSnapshot::WinnerSnapshot(const WinnerSnapshot& earlier, std::vector<Standi
 Catalog WinnerSnapshot::make_catalog() const {
   const auto own = [this](const Problem& problem) {
     std::vector<Record> records;
-    if (const auto family = families_.find(family_of(problem)); family != families_.end()) {
+    if (const auto family = families_.find(kin_of(problem)); family != families_.end()) {
       for (const auto& [subject, standing] : *family->second) {
         records.insert(records.end(), standing->records.begin(), standing->records.end());
       }
@@ -123,7 +125,7 @@ const Record* WinnerSnapshot::own_winner(const Problem& problem, const Gpu& gpu)
 }
 
 const Standing* WinnerSnapshot::own_standing(const Problem& problem, const Gpu& gpu) const {
-  const auto family = families_.find(family_of(problem));
+  const auto family = families_.find(kin_of(problem));
   if (family == families_.end()) return nullptr;
   const auto found = family->second->find(subject_of(problem, gpu));
   return found == family->second->end() ? nullptr : found->second.get();

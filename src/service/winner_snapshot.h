@@ -22,8 +22,9 @@ void check_gpu_name(const std::string& name);
 
 bool is_among(const Gpu& gpu, const std::vector<Gpu>& gpus);
 
-// Problem::key() of its family.
+// Problem::key() of its family, and of its kin.
 std::string family_of(const Problem& problem);
+std::string kin_of(const Problem& problem);
 
 // The store's winners at one moment, in memory, with the shipped ones. Thread-safe.
 class WinnerSnapshot {

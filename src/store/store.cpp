@@ -36,12 +36,37 @@ void for_each_subject(const Database* database, std::string_view condition, Ask 
   referee.warn_of_damage();
 }
 
-// The store files all of a user's op under one family, as it may not know which keys are sizes.
-std::vector<Record> only_family_of(const Problem& problem, std::vector<Record> records) {
-  const Keys& keys = find_op(problem.op).keys();
-  const Problem family = keys.family(problem);
-  std::erase_if(records,
-                [&](const Record& each) { return keys.family(each.workload.problem) != family; });
+// The keys under which the problem's kin are filed.
+std::vector<std::string> kin_families(const Database* database, const Problem& problem) {
+  if (!is_built_in(problem.op) || database == nullptr) return {family_key(problem.key())};
+  const Op& op = find_op(problem.op);
+  const Problem kin = op.kin(problem);
+  std::vector<std::string> families;
+  // The index is entered once for each family, however many problems that has.
+  Statement after(*database,
+                  "SELECT family FROM subjects WHERE family > ? ORDER BY family LIMIT 1");
+  for (std::string key = problem.op; after.with(key).next();) {
+    key = after.text(0);
+    after.reset();
+    if (!key.starts_with(problem.op + ' ')) break;
+    if (op.kin(problem_of_key(key)) == kin) families.push_back(key);
+  }
+  return families;
+}
+
+// Calls ask(referee, subject, records) for the subjects of the problem's kin.
+template <class Ask>
+std::vector<Record> gather_from_kin(const Database* database, const Problem& problem, Ask ask) {
+  std::vector<Record> records;
+  for (const std::string& family : kin_families(database, problem)) {
+    for_each_subject(
+        database, "family = ?",
+        [&](Referee& referee, std::int64_t subject) { ask(referee, subject, records); }, family);
+  }
+  // The store files all of a user's op under one family, as it may not know which keys are sizes.
+  const Op& op = find_op(problem.op);
+  const Problem kin = op.kin(problem);
+  std::erase_if(records, [&](const Record& each) { return op.kin(each.workload.problem) != kin; });
   return records;
 }
 
@@ -166,9 +191,10 @@ void Store::add(const std::vector<Record>& records) {
   transaction.commit();
 }
 
-Record Store::add_final(std::vector<Record> records, std::size_t winner) {
+Record Store::add_final(std::vector<Record> records, std::size_t winner,
+                        std::optional<double> before_ms) {
   check_final(records, winner);
-  Final final{new_run_id(), microseconds_now(), fastest_baseline(records)};
+  Final final{new_run_id(), microseconds_now(), fastest_baseline(records), before_ms};
 
   Transaction transaction(writer());
   // An earlier final may come from a machine whose clock is a little ahead.
@@ -231,23 +257,17 @@ std::optional<Record> Store::winner(const Problem& problem, const Gpu& gpu) cons
   return found;
 }
 
-std::vector<Record> Store::family_winners(const Problem& problem) const {
-  std::vector<Record> winners;
-  const auto ask = [&](Referee& referee, std::int64_t subject) {
+std::vector<Record> Store::kin_winners(const Problem& problem) const {
+  return gather_from_kin(reader(), problem, [](Referee& referee, auto subject, auto& winners) {
     auto winner = referee.winner(subject);
     if (winner && winner->record) winners.push_back(std::move(*winner->record));
-  };
-  for_each_subject(reader(), "family = ?", ask, family_key(problem.key()));
-  return only_family_of(problem, std::move(winners));
+  });
 }
 
-std::vector<Record> Store::family_failures(const Problem& problem) const {
-  std::vector<Record> failures;
-  const auto ask = [&](Referee& referee, std::int64_t subject) {
+std::vector<Record> Store::kin_failures(const Problem& problem) const {
+  return gather_from_kin(reader(), problem, [](Referee& referee, auto subject, auto& failures) {
     std::ranges::move(referee.failures(subject), std::back_inserter(failures));
-  };
-  for_each_subject(reader(), "family = ?", ask, family_key(problem.key()));
-  return only_family_of(problem, std::move(failures));
+  });
 }
 
 std::vector<Gpu> Store::gpus() const {

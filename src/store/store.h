@@ -53,7 +53,8 @@ class Store {
 
   // Adds the records of one race, baselines included, and makes records[winner] its problem's
   // winner on its GPU: a correct, device-timed config. Returns the winner as stored.
-  Record add_final(std::vector<Record> records, std::size_t winner);
+  Record add_final(std::vector<Record> records, std::size_t winner,
+                   std::optional<double> before_ms = {});
 
   // Oldest first; failures, baselines and stale records included. This and the next four leave out
   // a damaged record, with a warning, and one with an impossible time.
@@ -68,11 +69,11 @@ class Store {
   // stale: see staleness().
   [[nodiscard]] std::optional<Record> winner(const Problem& problem, const Gpu& gpu) const;
 
-  // On every GPU, for every problem of this one's family.
-  [[nodiscard]] std::vector<Record> family_winners(const Problem& problem) const;
+  // On every GPU, for every problem of this one's kin: see Op::kin.
+  [[nodiscard]] std::vector<Record> kin_winners(const Problem& problem) const;
 
   // For the same, the newest check of each config whose newest check failed.
-  [[nodiscard]] std::vector<Record> family_failures(const Problem& problem) const;
+  [[nodiscard]] std::vector<Record> kin_failures(const Problem& problem) const;
 
   // Those with records, by name.
   [[nodiscard]] std::vector<Gpu> gpus() const;

@@ -129,6 +129,11 @@ Action integer_action(const Instruction& instruction, IntegerType type) {
   const int dropped = instruction.has("hi") ? type.bits : 0;
   if (name == "mul" && dropped < 64) return OF_BITS(type(a) * type(b) >> dropped);
   if (name == "mad" && dropped < 64) return OF_BITS((type(a) * type(b) >> dropped) + c);
+  if (name == "mul" && !type.is_signed) return OF_BITS(static_cast<__uint128_t>(a) * b >> 64);
+  const auto whole = [type](Bits value) { return static_cast<std::int64_t>(type(value)); };
+  const bool can_divide = type.is_signed || type.bits < 64;
+  if (name == "div" && can_divide) return OF_BITS(whole(b) == 0 ? -1 : whole(a) / whole(b));
+  if (name == "rem" && can_divide) return OF_BITS(whole(b) == 0 ? -1 : whole(a) % whole(b));
   return bit_action(instruction, type);
 }
 

@@ -1,11 +1,12 @@
 // A CUDA driver whose modules are PTX and whose one card is the host's processor, so that a machine
 // without a GPU tests the kernels' logic. It says nothing of speed, of ptxas or of memory ordering.
 //
-// TILEWRIGHT_EMULATE names the card's architecture: 80, 89 or 90.
+// TILEWRIGHT_EMULATE names the card's architecture, such as 89.
 #include <cuda.h>
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <span>
 
@@ -17,6 +18,7 @@ namespace emulator = tilewright::emulator;
 
 // Few, so that small problems take several rounds and are cut.
 constexpr int kSmCount = 4;
+constexpr std::align_val_t kAlignment{256};
 
 using Module = std::map<std::string, emulator::Kernel>;
 
@@ -58,7 +60,9 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, architecture() % 10},
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, kSmCount},
       {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
-       (architecture() == 90 ? 227 : 99) * 1024}};
+       1024 * (architecture() == 90   ? 227
+               : architecture() == 80 ? 163
+                                      : 99)}};
   return attempt([&] { *value = attributes.at(which); });
 }
 
@@ -130,6 +134,27 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
                                   {2, strides[0], strides[1], strides[2]},
                                   {box[0], box[1], box[2], box[3]}};
   });
+}
+
+// Work is done as it is queued, so streams mean nothing.
+CUresult cuStreamCreate(CUstream* stream, unsigned) { return answer(stream, nullptr); }
+CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
+CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
+CUresult cuMemAllocAsync(CUdeviceptr* memory, size_t bytes, CUstream) {
+  return answer(memory, reinterpret_cast<CUdeviceptr>(operator new(bytes, kAlignment)));
+}
+CUresult cuMemFreeAsync(CUdeviceptr memory, CUstream) {
+  operator delete(reinterpret_cast<void*>(memory), kAlignment);
+  return CUDA_SUCCESS;
+}
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream) {
+  return attempt([&] { std::memset(reinterpret_cast<void*>(to), value, bytes); });
+}
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream) {
+  return attempt([&] { std::memcpy(reinterpret_cast<void*>(to), from, bytes); });
+}
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream) {
+  return attempt([&] { std::memcpy(to, reinterpret_cast<const void*>(from), bytes); });
 }
 
 // The rest must exist to be bound. A version of 0 also keeps LibTorch from taking this for a GPU.

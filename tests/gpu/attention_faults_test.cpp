@@ -1,8 +1,4 @@
 // Kinds of fault that have hit users of similar kernels, each on every 16-bit template.
-#include <ATen/ops/arange.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/stack.h>
-#include <ATen/ops/tensor.h>
 #include <fmt/core.h>
 
 #include <cmath>
@@ -29,7 +25,7 @@ class Fault : public GpuTest, public testing::WithParamInterface<std::string> {
 
   void meet_reference() const { expect_reference(candidates, problem, inputs); }
 
-  void for_each_output(const std::function<void(const at::Tensor&)>& check) const {
+  void for_each_output(const std::function<void(const Tensor&)>& check) const {
     for (const Candidate& candidate : candidates) {
       SCOPED_TRACE(candidate.config.key());
       check(attend(candidate, problem, inputs)[kOut]);
@@ -44,13 +40,11 @@ class Fault : public GpuTest, public testing::WithParamInterface<std::string> {
     }
   }
 
-  [[nodiscard]] at::Tensor integers(const std::vector<int>& values) const {
-    return at::tensor(values, at::kInt).to(device());
+  [[nodiscard]] Tensor integers(const std::vector<int>& values) const {
+    return torch::int32_tensor(values, device());
   }
 
-  static bool is_all(const at::Tensor& tensor, double value) {
-    return tensor.eq(value).all().item<bool>();
-  }
+  static bool is_all(const Tensor& tensor, double value) { return tensor.eq(value).all(); }
 
   Problem problem;
   Tensors inputs;
@@ -61,10 +55,11 @@ TEST_P(Fault, OffsetsPastThirtyTwoBits) {
   constexpr std::int64_t kStride = std::int64_t{1} << 30;
   if (worker::free_bytes(device()) < 20 * kStride) GTEST_SKIP() << "this needs 20 GB free";
   pose("batch=5 seq_len=128");
-  const at::Tensor buffer = at::empty({4 * kStride + (1 << 20)}, inputs[kQ].options());
+  const Tensor buffer = torch::empty({4 * kStride + (1 << 20)}, inputs[kQ].options());
   Tensors spread = inputs;
   for (const auto slot : {kQ, kK, kV}) {
-    spread[slot] = buffer.as_strided({5, 128, 1, 64}, {kStride, 64, 64, 1}, slot * 128L * 64);
+    spread[slot] = torch::call("as_strided", buffer, torch::Sizes{5, 128, 1, 64},
+                               torch::Sizes{kStride, 64, 64, 1}, std::optional(slot * 128L * 64));
     spread[slot].copy_(inputs[slot]);
   }
   expect_same_bits(spread);
@@ -73,7 +68,7 @@ TEST_P(Fault, OffsetsPastThirtyTwoBits) {
 TEST_P(Fault, FullyMaskedRowsAreZero) {
   pose("seq_len=5 kv_len=2 causal=1 lse=1");
   meet_reference();
-  for_each_output([&](const at::Tensor& out) {
+  for_each_output([&](const Tensor& out) {
     EXPECT_TRUE(is_all(out.narrow(1, 0, 3), 0));
     EXPECT_TRUE(out.select(1, 3).equal(inputs[kV].select(1, 0)));
   });
@@ -101,9 +96,9 @@ TEST_P(Fault, PagesFreedBeforeTheWindow) {
   for (const int queries : {1, 4, 40}) {
     pose(fmt::format("seq_len={} kv_len=1000 causal=1 window={} page_size={}", queries, kWindow,
                      kPageSize));
-    for (const auto slot : {kK, kV}) inputs[slot].normal_();
+    for (const auto slot : {kK, kV}) inputs[slot] = fixture::normal_like(inputs[slot], slot);
     const std::int64_t pages = inputs[kBlockTable].size(1);
-    inputs[kBlockTable].copy_(at::arange(pages).flip(0));
+    inputs[kBlockTable].copy_(torch::arange(1 - pages, 1).abs());
     for (int length = 900; length < 1000; length += is_emulated() ? 49 : 1) {
       SCOPED_TRACE(fmt::format("{} queries, {} keys", queries, length));
       inputs[attention::kKvLens] = integers({length});
@@ -128,7 +123,7 @@ TEST_P(Fault, GarbageInACachesPadding) {
   pose("seq_len=3 kv_len=300 kv_lens=1 key_mask=1");
   inputs[attention::kKvLens] = integers({290});
   inputs[attention::kKeyMask].fill_(false).slice(1, 70, 201).fill_(true);
-  for (const auto slot : {kK, kV}) inputs[slot].normal_();
+  for (const auto slot : {kK, kV}) inputs[slot] = fixture::normal_like(inputs[slot], slot);
   meet_reference();
   Tensors dirty = inputs;
   for (const auto slot : {kK, kV}) {
@@ -170,15 +165,15 @@ TEST_P(Fault, EmptySequencesInAPackedBatch) {
   inputs[attention::kCuSeqlensQ] = integers({0, 0, 1, 1, 2});
   inputs[attention::kCuSeqlensK] = integers({0, 0, 3, 5, 5});
   meet_reference();
-  for_each_output([](const at::Tensor& out) { EXPECT_TRUE(is_all(out[1], 0)); });
+  for_each_output([](const Tensor& out) { EXPECT_TRUE(is_all(out[1], 0)); });
 }
 
 TEST_P(Fault, NoKeysOrNoQueriesAtAll) {
   pose("batch=2 seq_len=70");
   for (const auto slot : {kK, kV}) inputs[slot] = inputs[slot].narrow(1, 0, 0);
-  for_each_output([](const at::Tensor& out) { EXPECT_TRUE(is_all(out, 0)); });
+  for_each_output([](const Tensor& out) { EXPECT_TRUE(is_all(out, 0)); });
   inputs[kQ] = inputs[kQ].narrow(1, 0, 0);
-  for_each_output([](const at::Tensor& out) { EXPECT_EQ(out.numel(), 0); });
+  for_each_output([](const Tensor& out) { EXPECT_EQ(out.numel(), 0); });
 }
 
 TEST_P(Fault, StridesOfZero) {
@@ -195,8 +190,8 @@ TEST_P(Fault, CausalAlignment) {
   for (const bool top_left : {false, true}) {
     pose(top_left ? "seq_len=2 kv_len=5 causal=1 top_left=1" : "seq_len=2 kv_len=5 causal=1");
     inputs[kQ].zero_();
-    inputs[kV].copy_(at::arange(5).view({1, 5, 1, 1}));
-    for_each_output([&](const at::Tensor& out) {
+    inputs[kV].copy_(torch::arange(0, 5).view({1, 5, 1, 1}));
+    for_each_output([&](const Tensor& out) {
       EXPECT_TRUE(is_all(out.select(1, 0), top_left ? 0 : 1.5));
       EXPECT_TRUE(is_all(out.select(1, 1), top_left ? 0.5 : 2));
     });
@@ -217,14 +212,14 @@ TEST_P(Fault, SoftcapOverflow) {
   inputs[kQ].fill_(32);
   inputs[kK].fill_(32).select(1, 1).fill_(-32);
   for_each_output(
-      [&](const at::Tensor& out) { EXPECT_TRUE(out.select(1, 0).equal(inputs[kV].select(1, 0))); });
+      [&](const Tensor& out) { EXPECT_TRUE(out.select(1, 0).equal(inputs[kV].select(1, 0))); });
 }
 
 TEST_P(Fault, WindowEdgeInMultiTokenDecode) {
   pose("seq_len=8 kv_len=1100 causal=1 window=1024");
   inputs[kQ].zero_();
   inputs[kV].zero_().select(1, 72).fill_(1);
-  for_each_output([](const at::Tensor& out) {
+  for_each_output([](const Tensor& out) {
     EXPECT_TRUE(is_all(out.narrow(1, 0, 4), 1.0 / 1024));
     EXPECT_TRUE(is_all(out.narrow(1, 4, 4), 0));
   });
@@ -234,7 +229,7 @@ TEST_P(Fault, AnotherLayoutOrTypeInOneProcess) {
   for (const char* dtype : {"bf16", "fp16", "bf16"}) {
     pose(std::string("seq_len=128 heads=2 dtype=") + dtype);
     meet_reference();
-    const at::Tensor interleaved = at::stack({inputs[kK], inputs[kV]}, 3);
+    const Tensor interleaved = torch::stack({inputs[kK], inputs[kV]}, 3);
     inputs[kK] = interleaved.select(3, 0);
     inputs[kV] = interleaved.select(3, 1);
     meet_reference();
@@ -244,9 +239,11 @@ TEST_P(Fault, AnotherLayoutOrTypeInOneProcess) {
 // Each row then picks one key, whose score is far above the next.
 TEST_P(Fault, HugeScoresOfEitherSign) {
   pose("seq_len=40 kv_len=700");
-  const at::Tensor signs = inputs[kQ].select(-1, 0).sign();
+  const Tensor signs = torch::call("sign", inputs[kQ].select(-1, 0));
   inputs[kQ].zero_().select(-1, 0).copy_(signs.mul(0x1.8p30));
-  inputs[kK].select(-1, 0).abs_().clamp_(0.5, 2).mul_(0x1p20);
+  const Tensor sizes = inputs[kK].select(-1, 0);
+  sizes.copy_(sizes.abs());
+  sizes.masked_fill_(sizes.lt(0.5), 0.5).masked_fill_(sizes.gt(2), 2).mul_(0x1p20);
   inputs[kK].select(-1, 0).select(1, 300).fill_(0x1.8p22);
   inputs[kK].select(-1, 0).select(1, 600).fill_(0x1.8p17);
   meet_reference();
@@ -261,7 +258,7 @@ TEST_P(Fault, AHugeScoreAfterOrdinaryOnes) {
 
 TEST_P(Fault, PaddingOnTheLeftAndNothingAttended) {
   pose("batch=3 seq_len=600 key_mask=1 causal=1 lse=1");
-  const at::Tensor& mask = inputs[attention::kKeyMask].fill_(true);
+  const Tensor& mask = inputs[attention::kKeyMask].fill_(true);
   mask[0].narrow(0, 0, 333).fill_(false);
   mask[1].fill_(false);
   meet_reference();
@@ -272,17 +269,18 @@ TEST_P(Fault, AHiddenFirstBlockAndScoresThatKeepRising) {
   inputs[attention::kKeyMask].fill_(true).narrow(1, 1, 300).fill_(false);
   inputs[kQ].select(-1, 0).fill_(8);
   for (const double step : {-1.0, 0.1, 0.3, 2.0}) {
-    inputs[kK].select(-1, 0).copy_(at::arange(900).mul(step).sub(300).view({1, 900, 1}));
+    inputs[kK].select(-1, 0).copy_(
+        torch::arange(0, 900).to(Type::fp32).mul(step).sub(300).view({1, 900, 1}));
     meet_reference();
   }
 }
 
 TEST_P(Fault, ValuesNearTheEndsOfTheRange) {
   pose("seq_len=70 kv_len=400");
-  const at::Tensor plain = inputs[kV].clone();
+  const Tensor plain = inputs[kV].clone();
   for (const Candidate& candidate : candidates) {
     inputs[kV].copy_(plain);
-    const at::Tensor expected = attend(candidate, problem, inputs)[kOut];
+    const Tensor expected = attend(candidate, problem, inputs)[kOut];
     for (const double factor : {0x1p118, 0x1p-60}) {
       inputs[kV].copy_(plain.mul(factor));
       EXPECT_TRUE(attend(candidate, problem, inputs)[kOut].equal(expected.mul(factor)))

@@ -19,7 +19,7 @@ TEST_P(EveryConfig, MeetsTheReferenceAndRepeatsItsBits) {
   const Problem problem = fixture::problem(GetParam());
   const Tensors inputs = worker::attention_inputs(problem, drawn(InputKind::published));
   const Tensors reference = worker::attention_reference(problem, inputs);
-  std::map<std::string, at::Tensor> outputs;
+  std::map<std::string, Tensor> outputs;
   for (const Candidate& candidate : every_config(problem)) {
     SCOPED_TRACE(candidate.config.key());
     const Tensors result = attend(candidate, problem, inputs);
@@ -95,7 +95,6 @@ TEST_P(Sweep, RandomShapesStridesAndFlagsMeetTheReference) {
 
 INSTANTIATE_TEST_SUITE_P(Attention, Sweep, testing::Range(0, 8));
 
-// Defaults are served where nothing was tuned, and so never checked on the user's card.
 class HeadDim : public GpuTest, public testing::WithParamInterface<int> {};
 
 TEST_P(HeadDim, DefaultsMeetTheReference) {
@@ -117,7 +116,7 @@ TEST_F(Accuracy, IsFlashAttention2sOnEveryKindOfInput) {
   double worst = 0;
   for (const InputKind kind : worker::input_kinds(DType::bf16)) {
     const Tensors inputs = worker::attention_inputs(problem, drawn(kind));
-    const at::Tensor exact = worker::attention_reference(problem, inputs, {.fp64 = true})[kOut];
+    const Tensor exact = worker::attention_reference(problem, inputs, {.fp64 = true})[kOut];
     const double theirs = worker::relative_error(flash->bind(inputs)()[kOut], exact);
     for (const Candidate& candidate : candidates) {
       const double ours = worker::relative_error(attend(candidate, problem, inputs)[kOut], exact);

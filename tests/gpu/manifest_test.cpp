@@ -1,6 +1,5 @@
 // Users' ops on a real GPU, through the real tuner and worker.
 
-#include <ATen/ops/randn.h>
 #include <gmock/gmock.h>
 #include <sys/wait.h>
 
@@ -38,13 +37,15 @@ TEST_F(Manifest, EveryRmsNormConfigMatchesPyTorch) {
   const Op& op = fixture::add_manifest(fixture::kRmsNorm);
   for (const auto& [dtype, hidden] : {std::pair{"bf16", 4096}, {"fp16", 1001}, {"fp32", 136}}) {
     const Problem problem = op.parse({{"rows", 37}, {"hidden", hidden}, {"dtype", dtype}});
-    const auto options = at::dtype(worker::scalar_type(parse_dtype(dtype))).device(device());
+    const torch::Options options{worker::type_of(parse_dtype(dtype)), device()};
+    worker::Random random(0);
     worker::Tensors inputs;
-    inputs[0] = at::randn({37, hidden}, options);
-    inputs[1] = at::randn({hidden}, options);
+    inputs[0] = random.normal({37, hidden}, options);
+    inputs[1] = random.normal({hidden}, options);
     inputs.scalars[0] = 0.5;
-    const at::Tensor x = inputs[0].to(at::kDouble);
-    const at::Tensor exact = x.mul(x.square().mean(-1, true).add(0.5).rsqrt()).mul(inputs[1]);
+    const Tensor x = inputs[0].to(Type::fp64);
+    const Tensor exact =
+        x.mul(torch::call("rsqrt", fixture::mean_along(x.square(), -1).add(0.5))).mul(inputs[1]);
     for (const auto& [config, plan] : every_config(problem)) {
       const worker::Tensors call = worker::with_outputs(problem, inputs);
       worker::launch(*plan, call);

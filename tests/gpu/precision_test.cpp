@@ -1,5 +1,4 @@
 // The classes that trade accuracy for speed, each held to the bounds that the worker sets it.
-#include <ATen/ops/rand_like.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -43,7 +42,7 @@ class Precision : public GpuTest, public testing::WithParamInterface<std::string
     candidates = every_template(problem);
   }
 
-  void for_each_output(const std::function<void(const at::Tensor&)>& check) const {
+  void for_each_output(const std::function<void(const Tensor&)>& check) const {
     for (const Candidate& candidate : candidates) {
       SCOPED_TRACE(problem.key() + " with " + candidate.config.key());
       check(attend(candidate, problem, inputs)[kOut]);
@@ -52,13 +51,13 @@ class Precision : public GpuTest, public testing::WithParamInterface<std::string
 
   // The bound on normal inputs holds over all, and no row is much worse.
   void meet_reference() const {
-    const at::Tensor exact = worker::attention_reference(problem, inputs)[kOut];
+    const Tensor exact = worker::attention_reference(problem, inputs)[kOut];
     const auto limits = worker::attention_harness().error_bound(problem, GetParam())->rel_l1;
     const double limit = limits.empty() ? 0x1p-8 : limits.at(InputKind::normal);
-    for_each_output([&](const at::Tensor& out) {
+    for_each_output([&](const Tensor& out) {
       EXPECT_LE(worker::relative_error(out, exact, 1), limit);
-      const at::Tensor missed = out.to(exact.dtype()).sub(exact).abs().sum(-1);
-      EXPECT_TRUE(missed.le(exact.abs().sum(-1).mul(4 * limit)).all().item<bool>());
+      const Tensor missed = fixture::sum_along(out.to(exact.type()).sub(exact).abs(), -1);
+      EXPECT_TRUE(missed.le(fixture::sum_along(exact.abs(), -1).mul(4 * limit)).all());
     });
   }
 
@@ -158,12 +157,12 @@ TEST_P(EightBit, DataThatIsAllZero) {
   for (const auto slot : {kOut, kQ, kK, kV}) {
     inputs = drawn;
     if (slot != kOut) inputs[slot] = drawn[slot].mul(0);
-    const at::Tensor mean = inputs[kV].to(at::kFloat).mean(1, true);
-    for_each_output([&](const at::Tensor& out) {
-      EXPECT_TRUE(out.isfinite().all().item<bool>());
-      EXPECT_FALSE((slot == kV ? out : out.select(-1, 5)).any().item<bool>());
+    const Tensor mean = fixture::mean_along(inputs[kV].to(Type::fp32), 1);
+    for_each_output([&](const Tensor& out) {
+      EXPECT_TRUE(fixture::is_finite(out));
+      EXPECT_FALSE((slot == kV ? out : out.select(-1, 5)).any());
       if (slot != kQ && slot != kK) return;
-      EXPECT_LE(worker::relative_error(out, mean.expand_as(out), 1),
+      EXPECT_LE(worker::relative_error(out, mean.expand(out.sizes()), 1),
                 GetParam() == "int8" ? 0x1p-8 : 0.04);
     });
   }
@@ -172,7 +171,7 @@ TEST_P(EightBit, DataThatIsAllZero) {
 TEST_P(EightBit, OutlyingChannelsInEveryKey) {
   pose(fmt::format("seq_len={} kv_len=4096 head_dim=128 dtype=fp16", is_emulated() ? 256 : 4096));
   inputs[kK].slice(-1, 3, 128, 32).add_(200);
-  const at::Tensor keys = inputs[kK].clone();
+  const Tensor keys = inputs[kK].clone();
   meet_reference();
   EXPECT_TRUE(same_bits(inputs[kK], keys));
 }
@@ -180,8 +179,8 @@ TEST_P(EightBit, OutlyingChannelsInEveryKey) {
 TEST_P(EightBit, AnOutlyingValueSparesTheRowsThatDoNotSeeIt) {
   pose("seq_len=512 causal=1");
   inputs[kV].select(1, 511).fill_(1e4);
-  const at::Tensor exact = worker::attention_reference(problem, inputs)[kOut].narrow(1, 0, 511);
-  for_each_output([&](const at::Tensor& out) {
+  const Tensor exact = worker::attention_reference(problem, inputs)[kOut].narrow(1, 0, 511);
+  for_each_output([&](const Tensor& out) {
     EXPECT_LE(worker::relative_error(out.narrow(1, 0, 511), exact, 1), 0.04);
   });
 }
@@ -197,8 +196,8 @@ TEST_P(EightBit, ALongTailBelowASinkStillCounts) {
 TEST_P(EightBit, AnOutlyingKeySparesTheRowsThatDoNotSeeIt) {
   pose("seq_len=1024 causal=1");
   inputs[kK].select(1, 1020).fill_(1e4);
-  const at::Tensor exact = worker::attention_reference(problem, inputs)[kOut].narrow(1, 0, 768);
-  for_each_output([&](const at::Tensor& out) {
+  const Tensor exact = worker::attention_reference(problem, inputs)[kOut].narrow(1, 0, 768);
+  for_each_output([&](const Tensor& out) {
     EXPECT_LE(worker::relative_error(out.narrow(1, 0, 768), exact, 1), 0.04);
   });
 }
@@ -216,17 +215,17 @@ TEST_P(EightBit, SumsDoNotDriftOnLongInputs) {
   const int keys = is_emulated() ? 32768 : 131072;
   pose(fmt::format("seq_len=128 kv_len={}", keys));
   inputs[kQ].zero_();
-  inputs[kV] = at::rand_like(inputs[kV]).add_(0.5);
+  inputs[kV] = worker::Random(0).uniform(inputs[kV].sizes(), 0.5, 1.5, inputs[kV].options());
   const auto expect_no_bias = [&] {
-    const at::Tensor exact = worker::attention_reference(problem, inputs)[kOut];
-    for_each_output([&](const at::Tensor& out) {
+    const Tensor exact = worker::attention_reference(problem, inputs)[kOut];
+    for_each_output([&](const Tensor& out) {
       EXPECT_EQ(worker::compare(out, exact, {.rtol = 0.01}).mismatches, 0);
     });
   };
   expect_no_bias();
   inputs[kQ].select(-1, 0).fill_(8);
   inputs[kK].zero_().select(-1, 0).slice(1, 0, keys, 2).fill_(12);
-  inputs[kV].slice(1, 1, keys, 2).neg_();
+  inputs[kV].slice(1, 1, keys, 2).mul_(-1);
   expect_no_bias();
 }
 
@@ -235,22 +234,22 @@ TEST_P(EightBit, WindowEdgeInMultiTokenDecode) {
   pose("seq_len=8 kv_len=1100 causal=1 window=1024");
   inputs[kQ].zero_();
   inputs[kV].zero_().select(1, 72).fill_(1);
-  for_each_output([](const at::Tensor& out) {
-    EXPECT_TRUE(out.narrow(1, 0, 4).eq(1.0 / 1024).all().item<bool>());
-    EXPECT_FALSE(out.narrow(1, 4, 4).any().item<bool>());
+  for_each_output([](const Tensor& out) {
+    EXPECT_TRUE(out.narrow(1, 0, 4).eq(1.0 / 1024).all());
+    EXPECT_FALSE(out.narrow(1, 4, 4).any());
   });
 }
 
 TEST_P(EightBit, PaddingChangesNoBitAndEmptyRowsAreZero) {
   pose("batch=2 seq_len=600 key_mask=1 causal=1");
-  const at::Tensor& mask = inputs[attention::kKeyMask];
+  const Tensor& mask = inputs[attention::kKeyMask];
   mask[0].narrow(0, 0, 333).fill_(false);
   mask[1].fill_(false);
   meet_reference();
   Tensors dirty = inputs;
-  const at::Tensor padding = mask.logical_not().view({2, 600, 1, 1});
-  dirty[kK] = inputs[kK].masked_fill(padding, NAN);
-  dirty[kV] = inputs[kV].masked_fill(padding, 1e30);
+  const Tensor padding = mask.logical_not().view({2, 600, 1, 1});
+  dirty[kK] = inputs[kK].clone().masked_fill_(padding, NAN);
+  dirty[kV] = inputs[kV].clone().masked_fill_(padding, 1e30);
   for (const Candidate& candidate : candidates) {
     EXPECT_TRUE(
         attend(candidate, problem, dirty)[kOut].equal(attend(candidate, problem, inputs)[kOut]));
@@ -260,7 +259,7 @@ TEST_P(EightBit, PaddingChangesNoBitAndEmptyRowsAreZero) {
 TEST_P(EightBit, NoKeysAtAll) {
   pose("batch=2 seq_len=70");
   for (const auto slot : {kK, kV}) inputs[slot] = inputs[slot].narrow(1, 0, 0);
-  for_each_output([](const at::Tensor& out) { EXPECT_TRUE(out.eq(0).all().item<bool>()); });
+  for_each_output([](const Tensor& out) { EXPECT_TRUE(out.eq(0).all()); });
 }
 
 TEST_P(EightBit, ANanIsNotTurnedIntoANumber) {
@@ -268,9 +267,8 @@ TEST_P(EightBit, ANanIsNotTurnedIntoANumber) {
   const Tensors clean = inputs;
   for (const auto slot : {kQ, kK, kV}) {
     inputs = clean;
-    (inputs[slot] = clean[slot].clone())[0][77][0][9] = NAN;
-    for_each_output(
-        [](const at::Tensor& out) { EXPECT_TRUE(out[0][77][0][9].isnan().item<bool>()); });
+    (inputs[slot] = clean[slot].clone())[0][77][0][9].fill_(NAN);
+    for_each_output([](const Tensor& out) { EXPECT_TRUE(out[0][77][0][9].isnan().item<bool>()); });
   }
 }
 

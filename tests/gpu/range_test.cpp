@@ -52,9 +52,9 @@ class Range : public GpuTest, public testing::WithParamInterface<std::string> {
     for (const Candidate& candidate : candidates) {
       SCOPED_TRACE(problem.key() + " with " + candidate.config.key());
       const worker::Tensors actual = attend(candidate, problem, inputs);
-      const at::Tensor out = actual[kOut].to(at::kDouble);
+      const Tensor out = actual[kOut].to(Type::fp64);
       for (int head = 0; head < out.size(kHeadAxis); ++head) {
-        const at::Tensor expected = exact[kOut].select(kHeadAxis, head);
+        const Tensor expected = exact[kOut].select(kHeadAxis, head);
         EXPECT_LT(worker::relative_error(out.select(kHeadAxis, head), expected), 0x1p-7) << head;
       }
       if (exact[kLse].defined()) {
@@ -102,7 +102,7 @@ TEST_P(Range, ANanIsRedoneOnlyOnce) {
   if (candidates.empty()) GTEST_SKIP() << "this GPU lacks the class";
   inputs[kV].select(1, 700).fill_(NAN);
   for (const Candidate& candidate : candidates) {
-    EXPECT_TRUE(attend(candidate, problem, inputs)[kOut].isnan().all().item<bool>());
+    EXPECT_TRUE(attend(candidate, problem, inputs)[kOut].isnan().all());
   }
 }
 

@@ -1,6 +1,5 @@
 #include "gpu/rig.h"
 
-#include <ATen/ops/full.h>
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 
 #include "core/paths.h"
 #include "cuda/driver.h"
+#include "cuda/partition.h"
 #include "ops/attention/scratch.h"
 #include "runtime/compile_pool.h"
 #include "worker/attention/attention.h"
@@ -23,10 +23,18 @@ void GpuTest::SetUp() {
     ASSERT_NE(dlopen(TILEWRIGHT_EMULATOR, RTLD_NOW), nullptr) << dlerror();
   }
   if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
-  gpu_ = cuda::describe_device(0);
+  gpu_ = cuda::describe_partition(0);
   if (emulates) return;
-  static const at::Device first_gpu = worker::use_gpu(0);
+  static const torch::Device first_gpu = worker::use_gpu(0);
   device_ = first_gpu;
+}
+
+cuda::KernelSource GpuTest::source_of(const Request& request) const {
+  const auto& [problem, config] = request;
+  cuda::KernelSource source = find_op(problem.op).source(problem, config, gpu_);
+  const bool gives_cubin = cuda::compile_target(source.target).starts_with("sm");
+  if (is_emulated() && gives_cubin) source.target.replace(0, 2, "compute");
+  return source;
 }
 
 Candidates GpuTest::load(const std::vector<Request>& requests) const {
@@ -34,11 +42,7 @@ Candidates GpuTest::load(const std::vector<Request>& requests) const {
   CompilePool pool(cache);
   std::vector<std::shared_future<cuda::Compiled>> cubins;
   cubins.reserve(requests.size());
-  for (const auto& [problem, config] : requests) {
-    cuda::KernelSource source = find_op(problem.op).source(problem, config, gpu_);
-    if (is_emulated()) source.target.replace(0, 2, "compute");
-    cubins.push_back(pool.submit(source));
-  }
+  for (const Request& request : requests) cubins.push_back(pool.submit(source_of(request)));
   Candidates candidates;
   for (const auto& [problem, config] : requests) {
     const std::string& cubin = cubins.at(candidates.size()).get().cubin;
@@ -83,37 +87,37 @@ Candidates GpuTest::every_template(const Problem& problem) const {
   return requests.empty() ? every_template(op.more_exact(problem).at(0)) : load(requests);
 }
 
-at::Tensor GpuTest::with_gaps(const at::Tensor& tensor, fixture::Dice& dice) {
-  std::vector<std::int64_t> sizes = tensor.sizes().vec();
+Tensor GpuTest::with_gaps(const Tensor& tensor, fixture::Dice& dice) {
+  std::vector<std::int64_t> sizes = tensor.sizes();
   for (std::int64_t& size : sizes) size += dice.between(0, 2);
   sizes.back() = tensor.size(-1) + 8L * dice.between(0, 2);
   const bool is_head_major = dice.one_in(2);
   if (is_head_major) std::swap(sizes.end()[-2], sizes.end()[-3]);
-  at::Tensor view = at::full(sizes, NAN, tensor.options());
+  Tensor view = torch::full(sizes, NAN, tensor.options());
   if (is_head_major) view = view.transpose(-2, -3);
   for (int axis = 0; axis < tensor.dim(); ++axis) view = view.narrow(axis, 0, tensor.size(axis));
   return view.copy_(tensor);
 }
 
-bool GpuTest::same_bits(const at::Tensor& a, const at::Tensor& b) {
-  return a.contiguous().view(at::kByte).equal(b.contiguous().view(at::kByte));
+bool GpuTest::same_bits(const Tensor& a, const Tensor& b) {
+  return a.contiguous().view(Type::uint8).equal(b.contiguous().view(Type::uint8));
 }
 
 worker::Tensors attend(const Candidate& candidate, const Problem& problem, worker::Tensors inputs) {
-  const at::Tensor& q = inputs[kQ];
+  const Tensor& q = inputs[kQ];
   inputs[kOut] = worker::clone_with_strides(q).fill_(NAN);
   if (problem.flag("lse")) {
     inputs[kLse] =
-        at::full(q.select(-1, 0).transpose(-1, -2).sizes(), NAN, q.options().dtype(at::kFloat));
+        torch::full(q.select(-1, 0).transpose(-1, -2).sizes(), NAN, q.options().of(Type::fp32));
   }
-  if (q.is_cuda()) {
+  if (q.device().is_cuda()) {
     worker::launch(*candidate.plan, inputs);
     return inputs;
   }
   // PyTorch aligns the host's memory less than a GPU's.
   const std::size_t bytes = candidate.plan->scratch_bytes(inputs.arguments());
   std::size_t room = bytes + attention::kScratchAlignment;
-  const at::Tensor buffer = worker::poisoned_bytes(room, q.device());
+  const Tensor buffer = worker::poisoned_bytes(room, q.device());
   void* scratch = buffer.data_ptr();
   std::align(attention::kScratchAlignment, bytes, scratch, room);
   candidate.plan->launch(inputs.arguments(), scratch, nullptr);
@@ -121,10 +125,10 @@ worker::Tensors attend(const Candidate& candidate, const Problem& problem, worke
 }
 
 void expect_attention(const worker::Tensors& actual, const worker::Tensors& reference) {
-  const at::Tensor& out = actual[kOut];
+  const Tensor& out = actual[kOut];
   EXPECT_EQ(worker::compare(out, reference[kOut], worker::kAttentionTolerance).mismatches, 0);
-  if (reference[kOut].any().item<bool>()) {
-    const double rounding = out.scalar_type() == at::kHalf ? 0x1p-11 : 0x1p-8;
+  if (reference[kOut].any()) {
+    const double rounding = out.type() == Type::fp16 ? 0x1p-11 : 0x1p-8;
     EXPECT_LT(worker::relative_error(out, reference[kOut]), rounding);
   }
   if (reference[kLse].defined()) {

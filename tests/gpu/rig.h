@@ -1,6 +1,5 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
 #include <gtest/gtest.h>
 
 #include <memory>
@@ -8,10 +7,13 @@
 #include <vector>
 
 #include "support/problems.h"
+#include "support/tensors.h"
 #include "worker/inputs.h"
 #include "worker/tensors.h"
 
 namespace tilewright {
+
+using torch::Tensor, torch::Type;
 
 struct Candidate {
   Config config;
@@ -29,14 +31,16 @@ class GpuTest : public testing::Test {
 
   void SetUp() override;
 
-  [[nodiscard]] bool is_emulated() const { return device_.is_cpu(); }
+  [[nodiscard]] bool is_emulated() const { return !device_.is_cuda(); }
   [[nodiscard]] const Gpu& gpu() const { return gpu_; }
-  [[nodiscard]] at::Device device() const { return device_; }
+  [[nodiscard]] torch::Device device() const { return device_; }
   [[nodiscard]] worker::InputOptions drawn(worker::InputKind kind = worker::InputKind::normal,
                                            std::uint64_t seed = 0) const {
     return {.device = device_, .kind = kind, .seed = seed};
   }
 
+  // As the card or the emulator takes it.
+  [[nodiscard]] cuda::KernelSource source_of(const Request& request) const;
   // Compiles side by side.
   [[nodiscard]] Candidates load(const std::vector<Request>& requests) const;
   [[nodiscard]] Candidates every_config(const Problem& problem) const;
@@ -47,13 +51,13 @@ class GpuTest : public testing::Test {
   [[nodiscard]] Candidates every_template(const Problem& problem) const;
 
   // The same values, in a buffer of NaN with gaps along each axis but the last.
-  static at::Tensor with_gaps(const at::Tensor& tensor, fixture::Dice& dice);
+  static Tensor with_gaps(const Tensor& tensor, fixture::Dice& dice);
 
-  static bool same_bits(const at::Tensor& a, const at::Tensor& b);
+  static bool same_bits(const Tensor& a, const Tensor& b);
 
  private:
   Gpu gpu_;
-  at::Device device_ = at::kCPU;
+  torch::Device device_ = torch::kCpu;
 };
 
 // Launches into poisoned outputs that fit the inputs.

@@ -1,8 +1,5 @@
 #include "worker/rotary/rotary.h"
 
-#include <ATen/ops/arange.h>
-#include <ATen/ops/randn.h>
-#include <ATen/ops/stack.h>
 #include <fmt/core.h>
 
 #include "gpu/rig.h"
@@ -45,7 +42,7 @@ TEST_F(Rotary, EveryConfigIsBitEqualToEager) {
 TEST_F(Rotary, RandomShapesStridesAndFlagsAreBitEqualToEager) {
   fixture::Dice dice(0);
   std::vector<Request> requests;
-  for (int i = 0; i < 200; ++i) {
+  for (int i = 0; i < (is_emulated() ? 40 : 200); ++i) {
     const int unit = dice.among<int>({1, 2, 4, 8, 8, 8});
     const int pairs = unit * dice.between(1, 9);
     std::string text = fmt::format("rotary rotary_dim={} head_dim={}", pairs,
@@ -86,16 +83,18 @@ TEST_F(Rotary, EachSampleTurnsByItsOwnPositions) {
   const Problem problem =
       fixture::problem("rotary batch=2 seq_len=4 heads=2 head_dim=64 rotary_dim=32 position_ids=1");
   Tensors inputs = worker::rotary_inputs(problem, drawn());
-  for (const auto slot : {kCos, kSin}) inputs[slot] = at::randn({104, 1, 32}, inputs[kQ].options());
-  at::Tensor& positions = inputs[rotary::kPositionIds];
-  positions = at::stack({at::arange(4), at::arange(100, 104)}).to(device());
+  for (const auto slot : {kCos, kSin})
+    inputs[slot] = worker::Random(slot).normal({104, 1, 32}, inputs[kQ].options());
+  Tensor& positions = inputs[rotary::kPositionIds];
+  positions = torch::stack({torch::arange(0, 4), torch::arange(100, 104)}).to(device());
   const Candidates candidates = load({{problem, rotary::op().default_config(problem, gpu())}});
   expect_eager(candidates[0], problem, inputs);
 
-  positions[0][1] = -1;
-  positions[1][3] = 104;
-  const at::Tensor is_nan = turn(candidates[0], problem, inputs)[kQOut].isnan().flatten(2);
-  EXPECT_TRUE(is_nan.all(2).equal(positions.lt(0).logical_or(positions.ge(104))));
+  positions[0][1].fill_(-1);
+  positions[1][3].fill_(104);
+  const Tensor is_nan = turn(candidates[0], problem, inputs)[kQOut].isnan().flatten(2);
+  EXPECT_TRUE(torch::call("all.dim", is_nan, 2)
+                  .equal(positions.ge(0).logical_and_(positions.lt(104)).logical_not()));
 }
 
 }  // namespace

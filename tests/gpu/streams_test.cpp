@@ -1,8 +1,3 @@
-#include <ATen/ops/empty_like.h>
-#include <c10/core/DeviceGuard.h>
-#include <c10/core/StreamGuard.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
-
 #include "cuda/driver.h"
 #include "gpu/rig.h"
 #include "worker/attention/attention.h"
@@ -20,26 +15,23 @@ class Streams : public GpuTest, public testing::WithParamInterface<const char*> 
   [[nodiscard]] Tensors draw(int seed) const {
     return worker::attention_inputs(problem, drawn(InputKind::normal, seed));
   }
-  [[nodiscard]] c10::Stream new_stream() const {
-    return c10::impl::VirtualGuardImpl(at::kCUDA).getNewStream(device());
-  }
 
   Problem problem = fixture::problem(GetParam());
 };
 
 TEST_P(Streams, TwoAtOnceDoNotMeet) {
   const std::array<Tensors, 2> inputs{draw(0), draw(1)};
-  const std::array streams{new_stream(), new_stream()};
+  const std::array streams{worker::new_stream(), worker::new_stream()};
   for (const Candidate& candidate : every_template(problem)) {
     const std::array alone{attend(candidate, problem, inputs[0])[kOut],
                            attend(candidate, problem, inputs[1])[kOut]};
     worker::synchronize(device());
-    std::vector<at::Tensor> outputs;
+    std::vector<Tensor> outputs;
     for (std::size_t i = 0; i < 40; ++i) {
-      const c10::StreamGuard guard(streams.at(i % 2));
+      const worker::StreamScope scope(streams.at(i % 2), device());
       outputs.push_back(attend(candidate, problem, inputs.at(i % 2))[kOut]);
     }
-    for (const c10::Stream& stream : streams) stream.synchronize();
+    cuda::check(TILEWRIGHT_DRIVER(cuCtxSynchronize)(), "waiting");
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       EXPECT_TRUE(same_bits(outputs[i], alone.at(i % 2))) << candidate.config.key();
     }
@@ -50,17 +42,16 @@ TEST_P(Streams, TwoAtOnceDoNotMeet) {
 // a kernel that starts early must still wait. Replays then find the last one's flags in scratch.
 TEST_P(Streams, AGraphOfChainedCallsSeesTheNewestInputs) {
   constexpr int kCalls = 4;
-  const c10::StreamGuard guard(new_stream());
   for (const Candidate& candidate : every_template(problem)) {
     const Tensors inputs = draw(0);
     std::vector<Tensors> calls(kCalls, inputs);
     for (int i = 0; i < kCalls; ++i) {
       if (i > 0) calls[i][kQ] = calls[i - 1][kOut];
-      calls[i][kOut] = at::empty_like(inputs[kQ]);
+      calls[i][kOut] = torch::call("empty_like", inputs[kQ]);
     }
-    const at::Tensor scratch =
+    const Tensor scratch =
         worker::poisoned_bytes(candidate.plan->scratch_bytes(calls[0].arguments()), device());
-    const worker::Graph graph([&] {
+    const worker::Graph graph(device(), [&] {
       for (const Tensors& call : calls) {
         candidate.plan->launch(call.arguments(), scratch.data_ptr(),
                                worker::current_stream(device()));
@@ -95,12 +86,14 @@ TEST_F(Devices, APlanRunsOnItsOwnGpuWhileAnotherIsCurrent) {
   Candidates candidates;
   Tensors inputs;
   {
-    const c10::DeviceGuard restore(device());
+    const worker::StreamScope restore(worker::current_stream(device()), device());
     inputs = worker::attention_inputs(problem, {.device = worker::use_gpu(1)});
     candidates = every_template(problem);
   }
   expect_reference(candidates, problem, inputs);
-  EXPECT_EQ(c10::impl::VirtualGuardImpl(at::kCUDA).getDevice(), device());
+  CUdevice current = -1;
+  cuda::driver().cuCtxGetDevice(&current);
+  EXPECT_EQ(current, cuda::device_at(0));
 }
 
 }  // namespace

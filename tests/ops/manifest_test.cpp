@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "ops/added_ops.h"
+#include "ops/check.h"
 #include "ops/manifest/manifest_op.h"
 #include "support/manifests.h"
 #include "support/problems.h"
@@ -45,9 +46,10 @@ TEST_F(Manifests, TheExampleAndItsReferenceCompileInEachDtypeWithoutSpills) {
   const std::unique_ptr<const Op> op = read_op(fixture::kRmsNorm);
   for (const auto& [dtype, hidden] : {std::pair{"bf16", 4096}, {"fp16", 1}, {"fp32", 8200}}) {
     const Problem problem = op->parse({{"rows", 1}, {"hidden", hidden}, {"dtype", dtype}});
-    for (const Op* each : {op.get(), &ManifestOp::of(*op)->reference()}) {
-      const std::string log =
-          cuda::compile(each->source(problem, each->default_config(problem, gpu), gpu)).log;
+    for (const cuda::KernelSource& source :
+         {op->source(problem, op->default_config(problem, gpu), gpu),
+          op->reference_kernel(problem, gpu).source}) {
+      const std::string log = cuda::compile(source).log;
       EXPECT_THAT(log, testing::Not(testing::HasSubstr("warning")));
       EXPECT_THAT(log, testing::HasSubstr(" 0 bytes spill stores"));
     }

@@ -93,7 +93,6 @@ std::set<std::string_view> classes_serving(const std::string& keys, const char* 
   const Op& op = attention::op();
   const Problem problem = attention_with("seq_len=4224 heads=24 head_dim=128 " + keys);
   const Gpu gpu = gpu_for_target(target);
-  EXPECT_EQ(op.precision(op.default_config(problem, gpu)), "exact");
   std::set<std::string_view> classes;
   for (const Config& config : op.legal_configs(problem, gpu)) classes.insert(op.precision(config));
   return classes;

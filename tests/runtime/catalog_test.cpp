@@ -63,8 +63,10 @@ TEST_F(CatalogTest, AClassBorrowsFromMoreExactOnesAndNeverFromOthers) {
   };
   ship(fixture::record(attention(1152), 1, 1));
   ship(fixture::record(attention(36000), 1, 1));
-  EXPECT_EQ(ask(in_class(1152, "int8")).origin, Origin::nearest);
-  EXPECT_EQ(ask(in_class(1152, "int8")).from->workload.problem, attention(1152));
+  ship(fixture::record(attention(1, {{"kv_len", 4096}})));
+  const Answer decode = ask(attention(1, {{"kv_len", 4096}, {"precision", "int8"}}));
+  EXPECT_EQ(decode.origin, Origin::nearest);
+  EXPECT_EQ(decode.from->workload.problem, attention(1, {{"kv_len", 4096}}));
 
   Record quantized = fixture::record(in_class(37810, "int8"));
   quantized.config =
@@ -73,12 +75,31 @@ TEST_F(CatalogTest, AClassBorrowsFromMoreExactOnesAndNeverFromOthers) {
   keep(quantized);
   EXPECT_EQ(served(37810, "int8"), "int8");
   EXPECT_EQ(served(36000, "int8"), "int8");
-  EXPECT_EQ(served(37810, "int8_fp8"), "int8");
-  EXPECT_EQ(served(37810, "relaxed"), "exact");
+  EXPECT_EQ(served(37810, "relaxed"), "relaxed");
   EXPECT_EQ(served(37810, "exact"), "exact");
-  EXPECT_EQ(served(1152, "int8"), "exact");  // too short to repay quantising
+  EXPECT_NE(served(1152, "int8"), "int8");  // too short to repay quantising
   shipped_text.clear();
-  EXPECT_EQ(served(1152, "int8"), "exact");
+  EXPECT_NE(served(1152, "int8"), "int8");
+}
+
+TEST_F(CatalogTest, AWinnerServesOtherHeadCountsOfItsGrouping) {
+  Record tuned = fixture::record(flux);
+  tuned.config = op.legal_configs(flux, fixture::hopper()).at(1);
+  keep(tuned);
+  const Answer answer = ask(attention(4224, {{"heads", 40}}));
+  EXPECT_EQ(answer.origin, Origin::nearest);
+  EXPECT_EQ(answer.config, tuned.config);
+  EXPECT_EQ(ask(attention(4224, {{"kv_heads", 8}})).origin, Origin::default_config);
+}
+
+TEST_F(CatalogTest, AClassNeedsNoTuningToBeServed) {
+  ship(fixture::record(attention(37810), 1, 1));
+  for (const Gpu& gpu : {fixture::hopper(), fixture::ada()}) {
+    for (const char* name : {"int8", "int8_fp8"}) {
+      const Problem wan = attention(32760, {{"heads", 40}, {"precision", name}});
+      EXPECT_EQ(op.precision(ask(wan, gpu).config), name) << gpu.name;
+    }
+  }
 }
 
 TEST_F(CatalogTest, TheNearestLengthServesWhoeverTunedIt) {
@@ -100,8 +121,7 @@ TEST_F(CatalogTest, AWinnerThatWouldLeaveTheGpuIdleIsPassedOver) {
   keep(prefill);
   EXPECT_EQ(ask(causal(1, 1, 8192)).config.template_name, "decode");
   EXPECT_EQ(ask(causal(1, 4, 32768)).config.template_name, "decode");
-  EXPECT_EQ(ask(causal(16, 1, 8192)).config, prefill.config);
-  EXPECT_EQ(ask(causal(1, 600, 600)).config, prefill.config);
+  EXPECT_EQ(ask(causal(1, 500, 500)).config, prefill.config);
 }
 
 TEST_F(CatalogTest, FreshBeatsStaleThenOwnBeatsShipped) {

@@ -60,7 +60,7 @@ TEST_F(ImportTest, AnyOrderAndRepetitionGiveTheSameStore) {
     import_texts(other, {rows.begin(), rows.begin() + 7});
     import_texts(other, {rows.begin() + 3, rows.end()});
     EXPECT_EQ(rows_of(other), rows_of(store));
-    EXPECT_EQ(other.family_winners(problem), store.family_winners(problem));
+    EXPECT_EQ(other.kin_winners(problem), store.kin_winners(problem));
   }
 }
 
@@ -68,7 +68,7 @@ TEST_F(ImportTest, ForeignRowsAreKeptButNeverWin) {
   import_texts(store, {fixture::foreign_row()});
   EXPECT_THAT(rows_of(store), ElementsAre(fixture::foreign_row()));
   EXPECT_THAT(rows_of(store, {.only_winners = true}), IsEmpty());
-  EXPECT_THAT(store.family_winners(problem), IsEmpty());
+  EXPECT_THAT(store.kin_winners(problem), IsEmpty());
   EXPECT_THAT(store.gpus(), IsEmpty());
 }
 

@@ -52,15 +52,15 @@ TEST_F(RefereeTest, AWinnerIsWithdrawnWhileItsNewestCheckHasFailed) {
   failure.template_hash = "edited";
   store.add(failure);
   EXPECT_FALSE(store.winner(problem, gpu));
-  EXPECT_THAT(store.family_winners(problem), IsEmpty());
-  EXPECT_THAT(store.family_failures(problem), ElementsAre(failure));
+  EXPECT_THAT(store.kin_winners(problem), IsEmpty());
+  EXPECT_THAT(store.kin_failures(problem), ElementsAre(failure));
   EXPECT_THAT(rows_of(store, {.only_winners = true}), IsEmpty());
   EXPECT_THAT(news(), ElementsAre(ElementsAre(failure)));
   EXPECT_THAT(news(), IsEmpty());
 
   store.add(later(timed(1), 6));
   EXPECT_EQ(store.winner(problem, gpu), winner);
-  EXPECT_THAT(store.family_failures(problem), IsEmpty());
+  EXPECT_THAT(store.kin_failures(problem), IsEmpty());
   EXPECT_THAT(news(), ElementsAre(ElementsAre(winner)));
 
   store.add(later(as_failure(timed(1), Status::crashed), 7));
@@ -128,7 +128,7 @@ TEST_F(RefereeTest, DamageIsNamedAndNeverPassedOnUntilAnImportMendsIt) {
   const auto keep = [&](const std::string& row, bool) { rows.push_back(row); };
   EXPECT_REFUSAL(store.scan({}, keep), "is damaged (" + problem.key() + " on " + gpu.name);
   EXPECT_THAT(rows, ElementsAre(format_row(other)));
-  EXPECT_THAT(store.family_winners(problem), ElementsAre(other));
+  EXPECT_THAT(store.kin_winners(problem), ElementsAre(other));
   EXPECT_THAT(store.records(problem, gpu), IsEmpty());
   EXPECT_THAT(news(), ElementsAre(ElementsAre(other)));
   EXPECT_THAT(delivered(), ElementsAre(format_row(other)));

@@ -36,8 +36,8 @@ class Schema3 : public testing::Test {
     EXPECT_EQ(retuned.median_ms(), 0.25);
     EXPECT_EQ(store.winner(retuned.workload.problem, fixture::hopper()), retuned);
     EXPECT_EQ(store.records(retuned.workload.problem, fixture::hopper()).size(), 21);
-    EXPECT_EQ(store.family_winners(retuned.workload.problem).size(), 2);
-    EXPECT_EQ(store.family_failures(retuned.workload.problem).size(), 1);
+    EXPECT_EQ(store.kin_winners(retuned.workload.problem).size(), 2);
+    EXPECT_EQ(store.kin_failures(retuned.workload.problem).size(), 1);
   }
 
   static Store::Imported import_its_export(Store& store) {

@@ -80,7 +80,7 @@ TEST_F(StoreTest, ProblemsAndGpusKeepTheirOwnWinners) {
   for (const Record& record : records) {
     EXPECT_EQ(store.winner(record.workload.problem, record.gpu)->samples_ms, record.samples_ms);
   }
-  EXPECT_EQ(store.family_winners(fixture::attention(7)).size(), 3);
+  EXPECT_EQ(store.kin_winners(fixture::attention(7)).size(), 3);
 }
 
 TEST_F(StoreTest, ATuningReusesOnlyWhatIsFresh) {
@@ -119,7 +119,7 @@ TEST_F(StoreTest, PruningSparesThePresentWinner) {
 TEST_F(StoreTest, ReadingCreatesNothingAndSeesALaterStore) {
   const std::string later = folder.path("later/tuning.db");
   Store reader(later, Store::Access::read);
-  EXPECT_THAT(reader.family_winners(problem), IsEmpty());
+  EXPECT_THAT(reader.kin_winners(problem), IsEmpty());
   EXPECT_REFUSAL(reader.add(timed(1)), "only for reading");
   EXPECT_FALSE(std::filesystem::exists(folder.path("later")));
   Store(later, Store::Access::write).add_final({timed(1)}, 0);

@@ -6,6 +6,7 @@
 
 #include <numeric>
 
+#include "ops/check.h"
 #include "scripted_rig.h"
 #include "support/manifests.h"
 
@@ -32,6 +33,12 @@ class ClassedOp final : public Op {
   [[nodiscard]] std::unique_ptr<Plan> load(const Problem&, const Config&, const Gpu&,
                                            const std::string&) const override {
     return nullptr;
+  }
+  [[nodiscard]] CheckCase check_case(const Problem&, const Config&, const Gpu&) const override {
+    return {};
+  }
+  [[nodiscard]] ReferenceKernel reference_kernel(const Problem&, const Gpu&) const override {
+    return {};
   }
   [[nodiscard]] double distance(const Problem&, const Problem&, const Config&,
                                 const Gpu&) const override {

@@ -7,7 +7,9 @@
 #include "core/error.h"
 #include "core/names.h"
 #include "ops/attention/binding.h"
+#include "ops/attention/check.h"
 #include "ops/attention/cost.h"
+#include "ops/attention/cost_model.h"
 #include "ops/attention/plan.h"
 #include "ops/attention/precision.h"
 #include "ops/tensor_check.h"
@@ -16,7 +18,6 @@ namespace tilewright::attention {
 namespace {
 
 constexpr int kLaunchVersion = 1;
-constexpr int kMaxHeads = 4096;
 constexpr int kMaxHeadDim = 256;
 constexpr int kSmallestPage = 16;
 
@@ -56,8 +57,6 @@ Keys attention_keys() {
   });
 }
 
-// The default is the first that is legal. An exact one always is, so a less exact kernel is served
-// only once a tuning has checked it and found it faster.
 std::vector<Template> attention_templates() {
   return {builtin_template("attention", "decode", kLaunchVersion),
           builtin_template("attention", "hopper", kLaunchVersion),
@@ -103,6 +102,36 @@ class AttentionOp final : public Op {
   void check_scalars(const Problem& problem, const Arguments& arguments) const override {
     kernel::AttentionParameters parameters{};
     bind_scalars(Shape(problem), arguments, parameters);
+  }
+
+  [[nodiscard]] CheckCase check_case(const Problem& problem, const Config& config,
+                                     const Gpu& gpu) const override {
+    return check_case_of(problem, settings(problem, config, gpu), gpu);
+  }
+
+  [[nodiscard]] ReferenceKernel reference_kernel(const Problem& problem,
+                                                 const Gpu& gpu) const override {
+    return reference_kernel_of(Shape(problem), gpu);
+  }
+
+  // A cubin knows only how many heads share their keys, and whether there is a window.
+  [[nodiscard]] Problem kin(const Problem& problem) const override {
+    Problem family = keys().family(problem);
+    const int heads = family.size("heads");
+    family.values["heads"] = heads / family.size("kv_heads", heads);
+    family.values["kv_heads"] = 1;
+    if (family.flag("window")) family.values["window"] = 1;
+    return family;
+  }
+
+  [[nodiscard]] bool has_cost_model() const override { return true; }
+
+  [[nodiscard]] double cost(const Problem& problem, const Config& config,
+                            const Gpu& gpu) const override {
+    // Accuracy is given up only for a gain that the model can tell from its own error.
+    constexpr double kLeastGainOfAClass = 0.02;
+    return expected_clocks(Shape(problem), config, gpu) *
+           (1 + kLeastGainOfAClass * static_cast<int>(kept_by(config)));
   }
 
   [[nodiscard]] double distance(const Problem& wanted, const Problem& tuned, const Config& winner,

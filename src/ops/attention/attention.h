@@ -32,6 +32,7 @@ enum Scalar : std::uint8_t {
   kWindow,     // window: this call's own, or 0
 };
 
+inline constexpr int kMaxHeads = 4096;
 // Positions add two lengths and a window, in an int.
 inline constexpr int kMaxWindow = 1 << 29;
 

@@ -1,6 +1,6 @@
 #include "ops/manifest/binding.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,11 +1,14 @@
 #include "ops/manifest/manifest_op.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
+#include "core/error.h"
 #include "core/hash.h"
+#include "ops/check.h"
 #include "ops/manifest/plan.h"
 #include "ops/tensor_check.h"
 
@@ -54,6 +57,47 @@ std::unique_ptr<Plan> ManifestOp::load(const Problem& problem, const Config& con
   const Manifest& all = manifest();
   return reference_ ? load_plan(all, all.kernel, all.size_constraints, problem, fixed, cubin)
                     : load_plan(all, all.reference, {}, problem, fixed, cubin);
+}
+
+// Only the manifest knows which sizes make sense, so the longest is halved for as long as it
+// agrees.
+Problem ManifestOp::shrunken(Problem problem, const Config& config, const Gpu& gpu) const {
+  constexpr double kEnoughBytes = 8 << 20;
+  while (work(problem).bytes > kEnoughBytes && !manifest().sizes.empty()) {
+    const SizeValues lengths = manifest().sizes_of(problem);
+    const auto* longest = std::ranges::max_element(lengths);
+    Values values = problem.values;
+    values[manifest().sizes.at(longest - lengths.begin())] = *longest / 2;
+    try {
+      Problem smaller = parse(values);
+      if (!is_legal(config, smaller, gpu)) break;
+      problem = std::move(smaller);
+    } catch (const Error&) {
+      break;
+    }
+  }
+  return problem;
+}
+
+CheckCase ManifestOp::check_case(const Problem& problem, const Config& config,
+                                 const Gpu& gpu) const {
+  CheckCase made{shrunken(problem, config, gpu)};
+  for (std::size_t slot = 0; const Tensor& tensor : manifest().tensors) {
+    if (!tensor.range.empty()) made.ranges[slot] = manifest().range_of(tensor, made.problem);
+    if (tensor.role == Role::inout) made.inouts.push_back(slot);
+    made.limits[slot++] = {manifest().rtol, manifest().atol};
+  }
+  for (const Scalar& scalar : manifest().scalars) {
+    if (!scalar.value) made.scalars.at(scalar.slot) = scalar.example;
+  }
+  return made;
+}
+
+ReferenceKernel ManifestOp::reference_kernel(const Problem& problem, const Gpu& gpu) const {
+  const Op* reference = reference_ ? reference_.get() : this;
+  const Config config = reference->default_config(problem, gpu);
+  return {reference->source(problem, config, gpu),
+          [=](const std::string& cubin) { return reference->load(problem, config, gpu, cubin); }};
 }
 
 double ManifestOp::distance(const Problem& wanted, const Problem& tuned, const Config& /*winner*/,

@@ -32,11 +32,12 @@ class ManifestOp final : public Op {
   [[nodiscard]] const Contents& contents() const { return *contents_; }
   [[nodiscard]] const Manifest& manifest() const { return contents_->manifest; }
 
-  // The same op with the reference for its kernel, and one config.
-  [[nodiscard]] const Op& reference() const { return reference_ ? *reference_ : *this; }
-
   [[nodiscard]] std::unique_ptr<Plan> load(const Problem& problem, const Config& config,
                                            const Gpu& gpu, const std::string& cubin) const override;
+  [[nodiscard]] CheckCase check_case(const Problem& problem, const Config& config,
+                                     const Gpu& gpu) const override;
+  [[nodiscard]] ReferenceKernel reference_kernel(const Problem& problem,
+                                                 const Gpu& gpu) const override;
   [[nodiscard]] double distance(const Problem& wanted, const Problem& tuned, const Config& winner,
                                 const Gpu& gpu) const override;
   [[nodiscard]] std::vector<Buffer> buffers(const Problem& problem) const override;
@@ -48,8 +49,11 @@ class ManifestOp final : public Op {
   [[nodiscard]] Parameters sizes(const Problem& problem) const override;
 
  private:
+  [[nodiscard]] Problem shrunken(Problem problem, const Config& config, const Gpu& gpu) const;
+
   std::shared_ptr<const Contents> contents_;
-  std::unique_ptr<const ManifestOp> reference_;  // null in the reference itself
+  // The same op with the reference for its kernel, and one config. Null in that op itself.
+  std::unique_ptr<const ManifestOp> reference_;
 };
 
 }  // namespace tilewright::manifest

@@ -1,6 +1,6 @@
 // From a manifest's JSON to a Manifest. Each refusal names its key.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "ops/rotary/binding.h"
+#include "ops/rotary/check.h"
 #include "ops/rotary/plan.h"
 #include "ops/tensor_check.h"
 
@@ -44,6 +45,16 @@ class RotaryOp final : public Op {
                                            const Gpu& gpu,
                                            const std::string& cubin) const override {
     return load_plan(Shape(problem), settings(problem, config, gpu), gpu, cubin);
+  }
+
+  [[nodiscard]] CheckCase check_case(const Problem& problem, const Config& /*config*/,
+                                     const Gpu& /*gpu*/) const override {
+    return check_case_of(problem);
+  }
+
+  [[nodiscard]] ReferenceKernel reference_kernel(const Problem& problem,
+                                                 const Gpu& gpu) const override {
+    return reference_kernel_of(Shape(problem), gpu);
   }
 
   [[nodiscard]] double distance(const Problem& wanted, const Problem& tuned,

@@ -19,21 +19,24 @@ struct Card {
   const char* name;
   int major, minor, sm_count, shared_bytes;
 };
-constexpr std::array<Card, 2> kCards{
-    {{"Test Hopper SXM", 9, 0, 132, 227 * 1024}, {"Test Ada", 8, 9, 58, 99 * 1024}}};
+constexpr std::array<Card, 3> kCards{{{"Test Hopper SXM", 9, 0, 132, 227 * 1024},
+                                      {"Test Ada", 8, 9, 58, 99 * 1024},
+                                      {"Test Turing", 7, 5, 40, 64 * 1024}}};
 // A context is the address of one of these: each card's primary one, then each card's green one.
 struct Context {
   int device;
   bool is_green;
 };
-constexpr std::array<Context, 4> kContexts{{{0, false}, {1, false}, {0, true}, {1, true}}};
+constexpr std::array<Context, 6> kContexts{
+    {{0, false}, {1, false}, {2, false}, {0, true}, {1, true}, {2, true}}};
 constexpr int kAddressBits = 44;
-constexpr int kBuffers = 8;
+constexpr int kBuffers = 32;
 constexpr std::uintptr_t kBufferBytes = (std::uintptr_t{1} << kAddressBits) / kBuffers;
 
 thread_local std::array<const Context*, 8> contexts{};
 thread_local std::size_t depth = 0;
 thread_local fake_driver::Launch launched;
+thread_local bool is_spoilt = false;  // the check that is under way
 thread_local void (*runner)(const fake_driver::Launch&, void**) = nullptr;
 
 // A library is the device that it was loaded on, whose cubin no other can run.
@@ -52,6 +55,11 @@ int card_count() { return static_cast<int>(installed_cards().size() + 1) / 2; }
 
 CUcontext handle_of(const Context* context) {
   return reinterpret_cast<CUcontext>(const_cast<Context*>(context));
+}
+
+CUstream stream_of_checks() {
+  static char stream = 0;
+  return reinterpret_cast<CUstream>(&stream);
 }
 
 CUresult require_context() {
@@ -102,7 +110,10 @@ CUresult cuInit(unsigned) {
   ++totals().initialisations;
   return CUDA_SUCCESS;
 }
-CUresult cuDriverGetVersion(int* version) { return give(version, 13010); }
+CUresult cuDriverGetVersion(int* version) {
+  const char* const chosen = std::getenv("FAKE_DRIVER_VERSION");
+  return give(version, chosen == nullptr ? 13010 : std::atoi(chosen));
+}
 CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "refused"); }
 
 CUresult cuDeviceGetCount(int* count) { return give(count, card_count()); }
@@ -167,11 +178,31 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 CUresult cuCtxSynchronize() { return require_context(); }
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) { return CUDA_SUCCESS; }
 
+// Only a first-use check makes a stream.
+CUresult cuStreamCreate(CUstream* stream, unsigned) {
+  ++totals().checks;
+  is_spoilt = totals().checks_to_fail > 0 && totals().checks_to_fail-- > 0;
+  return give(stream, stream_of_checks());
+}
+CUresult cuStreamSynchronize(CUstream) { return require_context(); }
+CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
+
 CUresult cuMemAlloc(CUdeviceptr* memory, size_t) {
   thread_local int allocations = 0;
   void* const buffer =
       fake_driver::memory_on(fake_driver::current_device(), allocations++ % kBuffers);
   return give(memory, reinterpret_cast<CUdeviceptr>(buffer));
+}
+CUresult cuMemAllocAsync(CUdeviceptr* memory, size_t bytes, CUstream) {
+  return cuMemAlloc(memory, bytes);
+}
+CUresult cuMemFreeAsync(CUdeviceptr, CUstream) { return CUDA_SUCCESS; }
+CUresult cuMemsetD8Async(CUdeviceptr, unsigned char, size_t, CUstream) { return CUDA_SUCCESS; }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr, const void*, size_t, CUstream) { return CUDA_SUCCESS; }
+// All that is ever read back is whether a first-use check has found a miss.
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr, size_t bytes, CUstream) {
+  std::memset(to, is_spoilt ? 1 : 0, bytes);
+  return CUDA_SUCCESS;
 }
 CUresult cuMemsetD16(CUdeviceptr, unsigned short, size_t) { return CUDA_SUCCESS; }
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* asked, void** answers,
@@ -219,6 +250,7 @@ CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction, const CUlaunchC
 }
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
                           void**) {
+  if (config->hStream == stream_of_checks()) return require_current(function_of(function).first);
   ++totals().launches;
   launched = {fake_driver::current_device(),
               config->hStream,

@@ -1,1 +1,1 @@
-tilewright_tests(api_gpu tilewright::tilewright tilewright_cuda)
+tilewright_tests(api_gpu tilewright::tilewright tilewright_ops)

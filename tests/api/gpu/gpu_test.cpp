@@ -11,20 +11,12 @@
 
 #include "cuda/context.h"
 #include "cuda/driver.h"
-#include "cuda/library.h"
-#include "support/scratch_folder.h"
+#include "support/manifests.h"
 
 namespace tilewright {
 namespace {
 
-#define TILEWRIGHT_QUOTE(name) #name
-// Calls a function of the driver that the library itself has no use for.
-#define CALL_DRIVER(function, ...)                                                      \
-  [&] {                                                                                 \
-    decltype(&::function) found = nullptr;                                              \
-    cuda::Library("libcuda.so.1", "no driver").bind(found, TILEWRIGHT_QUOTE(function)); \
-    cuda::check(found(__VA_ARGS__), #function);                                         \
-  }()
+#define CALL_DRIVER(function, ...) cuda::check(TILEWRIGHT_DRIVER(function)(__VA_ARGS__), #function)
 
 constexpr int kHeads = 4;
 constexpr int kHeadDim = 64;
@@ -112,7 +104,14 @@ class ApiOnGpu : public testing::Test {
   }
 
   ScratchFolder folder;
-  tw::Store store{folder.path("tuning.db"), TW_CHECK_POINTERS};
+  std::string database, cubins;
+  // With no cubin or verdict from before, every first call compiles and checks.
+  tw::Store store{[this] {
+    database = folder.path("tuning.db");
+    cubins = folder.path("cubins");
+    return TwStoreOptions{sizeof(TwStoreOptions), database.c_str(), cubins.c_str(),
+                          TW_CHECK_POINTERS};
+  }()};
 };
 
 TEST_F(ApiOnGpu, EveryDeviceAttendsAndNoContextBecomesCurrent) {
@@ -154,6 +153,46 @@ TEST_F(ApiOnGpu, AGraphCapturesEvenTheFirstCall) {
   bench.expect_output(1, kMostTokens);
   CALL_DRIVER(cuGraphExecDestroy, runnable);
   CALL_DRIVER(cuGraphDestroy, graph);
+}
+
+TEST_F(ApiOnGpu, AWrongKernelIsPassedOverEvenDuringACapture) {
+  constexpr int kCount = 1000;
+  fixture::write_scale(folder);
+  folder.write("scale.cu", R"(
+    extern "C" __global__ void scale(const float* x, float* y, int n, float factor) {
+      const int i = blockIdx.x * kTile + threadIdx.x;
+      if (i < n) y[i] = kTile == 128 && i == n - 1 ? 0 : x[i] * factor;
+    })");
+  setenv("TILEWRIGHT_OPS", folder.path().c_str(), 1);
+  const Bench bench(0);
+  const cuda::ContextScope scope(bench.context());
+  std::array<CUdeviceptr, 2> memory{};
+  for (CUdeviceptr& each : memory) {
+    CALL_DRIVER(cuMemAlloc, &each, kCount * sizeof(float));
+    CALL_DRIVER(cuMemsetD32, each, std::bit_cast<unsigned>(3.0F), kCount);
+  }
+  CALL_DRIVER(cuCtxSynchronize);
+  tw::Arguments call{tw::tensor(reinterpret_cast<void*>(memory[0]), TW_FP32, {kCount}),
+                     tw::tensor(reinterpret_cast<void*>(memory[1]), TW_FP32, {kCount})};
+  call.set(0, 2);
+
+  CUgraph graph = nullptr;
+  CUgraphExec runnable = nullptr;
+  testing::internal::CaptureStderr();
+  CALL_DRIVER(cuStreamBeginCapture, bench.stream(), CU_STREAM_CAPTURE_MODE_GLOBAL);
+  bench.launch(store.family("scale"), call);
+  CALL_DRIVER(cuStreamEndCapture, bench.stream(), &graph);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::HasSubstr("tile=128 failed its check"));
+  std::size_t nodes = 0;
+  CALL_DRIVER(cuGraphGetNodes, graph, nullptr, &nodes);
+  EXPECT_EQ(nodes, 1);
+  CALL_DRIVER(cuGraphInstantiateWithFlags, &runnable, graph, 0);
+  CALL_DRIVER(cuGraphLaunch, runnable, bench.stream());
+  CALL_DRIVER(cuStreamSynchronize, bench.stream());
+  std::vector<float> result(kCount);
+  CALL_DRIVER(cuMemcpyDtoH, result.data(), memory[1], kCount * sizeof(float));
+  EXPECT_THAT(result, testing::Each(6.0F));
 }
 
 TEST_F(ApiOnGpu, AHostPointerIsRefused) {

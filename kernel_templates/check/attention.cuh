@@ -1,0 +1,82 @@
+// Attention as it is defined, in fp32: a warp takes one row, and one key at a time. It shares no
+// code with the templates that it checks.
+#include "check/elements.cuh"
+
+namespace tilewright::kernel {
+
+constexpr int kChannelsALane = 8;
+
+struct Sequence {
+  int index, first_token, queries, first_key, keys;
+};
+
+DEVICE Sequence sequence_of(const AttentionReferenceParameters& p, int token) {
+  int index = 0;
+  const auto start = [&](int i) { return p.cu_seqlens_q ? p.cu_seqlens_q[i] : i * p.seq_len; };
+  while (start(index + 1) <= token) ++index;
+  Sequence found{index, start(index), start(index + 1) - start(index), index * p.kv_len, p.kv_len};
+  if (p.cu_seqlens_k) {
+    found.first_key = p.cu_seqlens_k[index];
+    found.keys = p.cu_seqlens_k[index + 1] - found.first_key;
+  }
+  if (p.kv_lens) found.keys = lesser(found.keys, p.kv_lens[index]);
+  return found;
+}
+
+DEVICE i64 slot_of(const AttentionReferenceParameters& p, const Sequence& sequence, int key) {
+  if (!p.block_table) return sequence.first_key + key;
+  const i64 page = p.block_table[sequence.index * p.pages_a_sequence + key / p.page_size];
+  return page * p.page_size + key % p.page_size;
+}
+
+DEVICE bool sees(const AttentionReferenceParameters& p, int sequence, int position, int key) {
+  if (p.causal && key > position) return false;
+  if (p.window > 0 && (key <= position - p.window || key >= position + p.window)) return false;
+  return !p.key_mask || p.key_mask[sequence * p.kv_len + key] != 0;
+}
+
+DEVICE float sum_over_warp(float value) {
+  for (int apart = 16; apart > 0; apart /= 2) value += __shfl_xor_sync(~0U, value, apart);
+  return value;
+}
+
+extern "C" __global__ void reference(const __grid_constant__ AttentionReferenceParameters p) {
+  const int row = int(thread_index() / 32), lane = threadIdx.x % 32;
+  const int token = row / p.heads, head = row % p.heads;
+  if (token >= p.tokens) return;
+  const Sequence sequence = sequence_of(p, token);
+  const int query = token - sequence.first_token;
+  const int position = p.top_left ? query : query + sequence.keys - sequence.queries;
+  const int kv_head = head / (p.heads / p.kv_heads);
+  const auto for_each_channel = [&](auto visit) {
+#pragma unroll
+    for (int i = 0; i < kChannelsALane; ++i) {
+      if (32 * i + lane < p.head_dim) visit(i, 32 * i + lane);
+    }
+  };
+
+  float q[kChannelsALane] = {}, sums[kChannelsALane] = {}, total = 0;
+  for_each_channel([&](int i, int channel) { q[i] = load(p.q, i64(row) * p.head_dim + channel); });
+#pragma unroll 1
+  for (int key = 0; key < sequence.keys; ++key) {
+    if (!sees(p, sequence.index, position, key)) continue;
+    const i64 start = (slot_of(p, sequence, key) * p.kv_heads + kv_head) * p.head_dim;
+    float score = 0;
+    for_each_channel([&](int i, int channel) { score += q[i] * load(p.k, start + channel); });
+    score = sum_over_warp(score) * p.scale;
+    if (p.softcap > 0) score = p.softcap * (1 - 2 / (__expf(2 * score / p.softcap) + 1));
+    const float weight = __expf(score);  // the check's scores are small, so none overflows
+    total += weight;
+    for_each_channel([&](int i, int channel) { sums[i] += weight * load(p.v, start + channel); });
+  }
+
+  for_each_channel([&](int i, int channel) {
+    store(p.out, i64(row) * p.head_dim + channel, total > 0 ? sums[i] / total : 0);
+  });
+  if (p.lse && lane == 0) {
+    p.lse[p.cu_seqlens_q ? head * p.tokens + token
+                         : (sequence.index * p.heads + head) * p.seq_len + query] = __logf(total);
+  }
+}
+
+}  // namespace tilewright::kernel

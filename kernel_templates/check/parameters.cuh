@@ -1,0 +1,62 @@
+// What the kernels of the first-use check are passed. The host compiles this file too.
+//
+// They take types and flags at run time, so one cubin serves every family. Tensors are contiguous.
+#pragma once
+
+#include "common/base.cuh"
+
+namespace tilewright::kernel {
+
+constexpr int kCheckThreads = 128;
+
+// Numbered as the host's dtypes.
+enum class Type : int { bf16, fp16, fp32, int32, int64, boolean };
+
+struct Elements {
+  void* data;
+  Type type;
+};
+
+struct FillParameters {
+  Elements to;
+  i64 count;
+  u64 seed;
+  int is_normal;
+  float least, width;  // of a real type's range
+  i64 first;           // of the whole numbers of any other type
+  u64 choices;
+};
+
+struct CompareParameters {
+  static constexpr int kSpan = 256;  // elements, which one thread judges
+
+  Elements actual, expected;
+  i64 count;
+  float rtol, atol;
+  float span_l1;  // unless 0, the most relative L1 error of a span
+  u32* bad_span;  // the number of any span that fails, from 1
+};
+
+struct AttentionReferenceParameters {
+  Elements q, k, v, out;
+  float* lse;
+  const int* cu_seqlens_q;
+  const int* cu_seqlens_k;
+  const int* kv_lens;
+  const int* block_table;
+  const u8* key_mask;
+  int tokens, seq_len, kv_len, heads, kv_heads, head_dim;
+  int page_size, pages_a_sequence;
+  int causal, top_left, window;
+  float scale, softcap;
+};
+
+// Of q or of k.
+struct RotaryReferenceParameters {
+  Elements in, out, cos, sin;
+  const i64* position_ids;
+  int tokens, seq_len, heads, head_dim, pairs;
+  int interleaved, wide_tables;
+};
+
+}  // namespace tilewright::kernel

@@ -1,0 +1,122 @@
+#include "runtime/first_use_check.h"
+
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "gpu/rig.h"
+#include "ops/attention/attention.h"
+#include "ops/rotary/rotary.h"
+#include "support/scratch_folder.h"
+
+namespace tilewright {
+namespace {
+
+using testing::HasSubstr;
+
+// A right kernel, made wrong by a change to its arguments.
+class Misled final : public Plan {
+ public:
+  Misled(const Plan& plan, void (*change)(Arguments&)) : plan_(&plan), change_(change) {}
+
+  [[nodiscard]] std::size_t scratch_bytes(const Arguments& arguments) const override {
+    return plan_->scratch_bytes(changed(arguments));
+  }
+  void launch(const Arguments& arguments, void* scratch, CUstream stream) const override {
+    plan_->launch(changed(arguments), scratch, stream);
+  }
+
+ private:
+  [[nodiscard]] Arguments changed(Arguments arguments) const {
+    change_(arguments);
+    return arguments;
+  }
+
+  const Plan* plan_;
+  void (*change_)(Arguments&);
+};
+
+class FirstUse : public GpuTest {
+ protected:
+  // Each call names another cubin, so no verdict is reused.
+  std::string objection(const Plan& plan, const Problem& problem, const Config& config) {
+    return FirstUseCheck(gpu(), cache).objection(plan, problem, config, std::to_string(++cubins));
+  }
+
+  // The best guess of each template.
+  void expect_to_pass(const std::vector<std::string>& problems) {
+    std::vector<Request> requests;
+    for (const std::string& text : problems) {
+      const Problem problem = fixture::problem(text);
+      std::set<std::string> seen;
+      for (const Config& config : find_op(problem.op).legal_configs(problem, gpu())) {
+        const std::string_view precision = find_op(problem.op).precision(config);
+        if (seen.insert(config.template_name + std::string(precision)).second) {
+          requests.push_back({problem, config});
+        }
+      }
+    }
+    const Candidates candidates = load(requests);
+    for (std::size_t i = 0; i < requests.size(); ++i) {
+      const auto& [problem, config] = requests[i];
+      EXPECT_EQ(objection(*candidates[i].plan, problem, config), "") << config.key();
+    }
+  }
+
+  Candidate usual(const Problem& problem) const {
+    return std::move(load({{problem, find_op(problem.op).default_config(problem, gpu())}}).front());
+  }
+
+  ScratchFolder folder;
+  cuda::CubinCache cache{folder.path()};
+  int cubins = 0;
+};
+
+TEST_F(FirstUse, RightKernelsPassWithEachFeature) {
+  expect_to_pass(
+      {"attention seq_len=999 heads=2 head_dim=24 causal=1 top_left=1 key_mask=1 lse=1",
+       "attention seq_len=1 kv_len=999 heads=6 kv_heads=2 head_dim=72 page_size=16 dtype=fp16",
+       ("attention batch=2 seq_len=9 heads=1 head_dim=32 packed=1 total_tokens=11 window=5 "
+        "causal=1 "
+        "softcap=1 lse=1"),
+       "rotary seq_len=9 heads=3 kv_heads=1 head_dim=64 rotary_dim=16 position_ids=1 in_place=1",
+       ("rotary seq_len=9 heads=2 head_dim=32 rotary_dim=16 dtype=fp16 interleaved=1 fp32_tables=1 "
+        "wide_tables=1")});
+}
+
+TEST_F(FirstUse, EveryClassAndHeadSizePasses) {
+  expect_to_pass(
+      {"attention seq_len=4096 heads=24 head_dim=128 precision=int8_fp8",
+       "attention seq_len=4096 heads=8 kv_heads=2 head_dim=64 causal=1 precision=int8_fp8",
+       "attention seq_len=4096 heads=8 head_dim=64 key_mask=1 dtype=fp16 precision=int8_fp8",
+       "attention seq_len=4096 heads=8 head_dim=256 causal=1 precision=relaxed",
+       "attention seq_len=4096 heads=8 head_dim=8 window=77 precision=relaxed",
+       ("attention batch=3 seq_len=900 heads=71 kv_heads=1 head_dim=64 packed=1 total_tokens=999 "
+        "page_size=256 causal=1 precision=relaxed")});
+}
+
+TEST_F(FirstUse, AttentionThatIsSlightlyWrongFails) {
+  using attention::kK, attention::kOut, attention::kQ, attention::kV;
+  const Problem problem = fixture::problem("attention seq_len=1 kv_len=99 heads=4 head_dim=64");
+  const auto [config, plan] = usual(problem);
+  for (const auto change : std::initializer_list<void (*)(Arguments&)>{
+           [](Arguments& call) { --call.tensors[kK].shape[1], --call.tensors[kV].shape[1]; },
+           [](Arguments& call) { --call.tensors[kQ].shape[1], --call.tensors[kOut].shape[1]; },
+           [](Arguments& call) { call.scalars[attention::kScale] = 1.03 / 8; }}) {
+    EXPECT_THAT(objection(Misled(*plan, change), problem, config), HasSubstr("out misses"));
+  }
+}
+
+TEST_F(FirstUse, AVerdictIsKeptForItsCubinAlone) {
+  const Problem problem = fixture::problem("rotary seq_len=9 heads=2 head_dim=32 rotary_dim=16");
+  const auto [config, plan] = usual(problem);
+  const Misled wrong(
+      *plan, [](Arguments& call) { call.tensors[rotary::kSin] = call.tensors[rotary::kCos]; });
+  FirstUseCheck check(gpu(), cache);
+  EXPECT_THAT(check.objection(wrong, problem, config, "one"), HasSubstr("misses the reference"));
+  EXPECT_NE(FirstUseCheck(gpu(), cache).objection(*plan, problem, config, "one"), "");
+  EXPECT_EQ(check.objection(*plan, problem, config, "another"), "");
+}
+
+}  // namespace
+}  // namespace tilewright
