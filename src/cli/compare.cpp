@@ -220,7 +220,7 @@ int run_compare(Options& options, const Shared& shared) {
 
   // A check that compared nothing must not pass.
   const bool fails = options.check && (pairs == 0 || regressions > 0 || vanished > 0);
-  const auto level = fails ? spdlog::level::err : spdlog::level::info;
+  const auto level = fails ? LogLevel::error : LogLevel::info;
   if (pairs == 0) {
     logger().log(level, "no other column shares a line with '{}'; see --reference and --by",
                  columns.front());

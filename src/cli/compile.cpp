@@ -7,10 +7,10 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "core/log.h"
-#include "ops/manifest/manifest_op.h"
 #include "ops/registry.h"
 #include "runtime/catalog.h"
 #include "runtime/compile_pool.h"
+#include "runtime/first_use_check.h"
 #include "runtime/gpu_names.h"
 #include "runtime/machine.h"
 
@@ -97,14 +97,14 @@ class Compiler {
     return counts;
   }
 
-  // A user's op is checked by a kernel too, whose mistakes should show before there is a GPU.
-  bool compile_reference(const Problem& problem) {
-    const auto* own = manifest::ManifestOp::of(find_op(problem.op));
-    if (own == nullptr) return true;
-    const Op& reference = own->reference();
-    const Config config = reference.default_config(problem, gpu_);
-    const cuda::KernelSource source = reference.source(problem, config, gpu_);
-    return finish({{config.template_name, {}}, source, pool_.submit(source)});
+  // The first-use check has kernels too. A machine without NVRTC needs them, and a user's mistakes
+  // in a reference should show before there is a GPU.
+  bool compile_check(const Problem& problem) {
+    std::vector<Job> jobs;
+    for (const cuda::KernelSource& source : FirstUseCheck::sources(problem, gpu_)) {
+      jobs.push_back({{"the reference", {}}, source, pool_.submit(source)});
+    }
+    return std::ranges::all_of(jobs, [&](const Job& job) { return finish(job); });
   }
 
  private:
@@ -153,7 +153,7 @@ int run_compile(const Options& options, const Shared& shared) {
   const int status = for_each_workload(suite, [&](const Workload& workload) {
     Counts counts =
         compiler.compile(workload, choose_configs(options, catalog, workload.problem, gpu));
-    if (!options.only_winners && !compiler.compile_reference(workload.problem)) ++counts.failed;
+    if (!compiler.compile_check(workload.problem)) ++counts.failed;
     failed += counts.failed;
     table.add_row({workload.name, gpu.target(), fmt::format("{}", counts.compiled),
                    fmt::format("{}", counts.cached), fmt::format("{}", counts.failed)});

@@ -18,7 +18,7 @@ struct Options {
 
 bool has_failed_since(const Store& store, const Record& winner) {
   return std::ranges::any_of(
-      store.family_failures(winner.workload.problem), [&](const Record& failure) {
+      store.kin_failures(winner.workload.problem), [&](const Record& failure) {
         return failure.workload.problem == winner.workload.problem &&
                failure.gpu.is_same_kind(winner.gpu) && failure.config == winner.config &&
                failure.timestamp >= winner.timestamp;

@@ -74,6 +74,11 @@ void Table::add_row(std::vector<std::string> cells) {
 }
 
 void Table::print() const {
+  for (const std::string& line : lines()) print_line(line);
+}
+
+std::vector<std::string> Table::lines() const {
+  std::vector<std::string> all;
   std::vector<std::size_t> widths(columns_.size());
   for (const auto& row : rows_) {
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
@@ -85,8 +90,9 @@ void Table::print() const {
                                     : fmt::format("{:<{}}  ", row[i], widths[i]);
     }
     line.erase(line.find_last_not_of(' ') + 1);
-    print_line(line);
+    all.push_back(std::move(line));
   }
+  return all;
 }
 
 }  // namespace tilewright::cli

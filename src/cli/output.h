@@ -32,6 +32,7 @@ class Table {
 
   // Missing cells are blank.
   void add_row(std::vector<std::string> cells);
+  [[nodiscard]] std::vector<std::string> lines() const;
   void print() const;
 
  private:

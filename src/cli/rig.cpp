@@ -1,6 +1,6 @@
 #include "cli/rig.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <stop_token>
@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "core/log.h"
 #include "cuda/driver.h"
+#include "cuda/partition.h"
 #include "ops/registry.h"
 #include "runtime/machine.h"
 #include "tuner/compiler_process.h"
@@ -16,16 +17,22 @@ namespace tilewright::cli {
 namespace {
 
 tuner::DeviceInfo describe(int ordinal) {
-  const int count = cuda::device_count();
-  if (count == 0) {
+  try {
+    cuda::driver();
+  } catch (const Error& error) {
     throw Error(ErrorKind::unavailable,
-                "timing needs an NVIDIA GPU, and none is visible; `tilewright doctor` says why");
+                "timing needs an NVIDIA GPU, and `tilewright doctor` checks for one: {}",
+                error.what());
   }
+  const int count = cuda::device_count();
   if (ordinal >= count) {
     throw Error(ErrorKind::usage, "there is no device {}; use 0 to {}", ordinal, count - 1);
   }
-  cuda::nvrtc_version();  // throws without NVRTC, where loaded_toolchain() would leave a blank
-  return {cuda::describe_device(ordinal), loaded_toolchain(), cuda::device_memory_bytes(ordinal)};
+  const Gpu gpu = cuda::describe_partition(ordinal);
+  require_supported(gpu);
+  // This throws without NVRTC, where loaded_toolchain() would leave a blank.
+  cuda::require_driver_for(1000 * std::stoi(cuda::nvrtc_version()), "NVRTC");
+  return {gpu, loaded_toolchain(), cuda::device_memory_bytes(ordinal)};
 }
 
 }  // namespace
@@ -96,7 +103,7 @@ void warn_of_disturbance(const Record& record) {
   if (record.spread().is_noisy()) warnings.emplace_back("noisy");
   if (warnings.empty()) return;
   logger().warn("{}: its times may be off, as the GPU was {}", record.workload.name,
-                fmt::join(warnings, " and "));
+                fmt::to_string(fmt::join(warnings, " and ")));
 }
 
 }  // namespace tilewright::cli

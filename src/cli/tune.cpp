@@ -9,6 +9,7 @@
 #include "cli/cards.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/tuning_results.h"
 #include "core/hash.h"
 #include "core/log.h"
 #include "runtime/problem_text.h"
@@ -117,75 +118,10 @@ class ProgressOnStderr final : public tuner::Progress {
 
   std::string prefix_;
   bool is_live_ =
-      prefix_.empty() && isatty(STDERR_FILENO) != 0 && logger().level() == spdlog::level::info;
+      prefix_.empty() && isatty(STDERR_FILENO) != 0 && logger().level() == LogLevel::info;
   std::size_t workloads_ = 0;
   std::size_t finished_ = 0;
 };
-
-std::optional<BaselineTime> rival_of(const Record& winner) {
-  return winner.final ? winner.final->fastest_baseline : std::nullopt;
-}
-
-void print_table(const std::vector<CardResult>& results, bool names_device) {
-  std::vector<Table::Column> columns{{"workload"},    {"time", true},  {"PyTorch"},
-                                     {"speed", true}, {"tried", true}, {"failed", true},
-                                     {"state"},       {"winner"}};
-  if (names_device) columns.insert(columns.begin(), {"device", true});
-  Table table(std::move(columns));
-  int losses = 0;
-  for (const auto& [device, result] : results) {
-    const std::optional<Record>& winner = result.winner;
-    const std::optional<BaselineTime> rival = winner ? rival_of(*winner) : std::nullopt;
-    std::vector<std::string> cells{
-        result.workload.name,
-        winner ? format_duration(winner->median_ms()) : "",
-        rival ? fmt::format("{} {}", rival->name, format_duration(rival->median_ms)) : "",
-        rival && winner ? fmt::format("{:.2f}x", rival->median_ms / winner->median_ms()) : "",
-        fmt::format("{}/{}", result.tried, result.legal),
-        std::to_string(result.failures.size()),
-        std::string(name_of(result.verdict)),
-        winner ? winner->config.key() : ""};
-    if (names_device) cells.insert(cells.begin(), std::to_string(device));
-    table.add_row(std::move(cells));
-    if (winner && winner->faster_baseline()) ++losses;
-  }
-  table.print();
-  if (losses != 0) {
-    logger().info("PyTorch's own kernel is faster on {} of {} workloads", losses, results.size());
-  }
-}
-
-nlohmann::ordered_json to_json(const Result& result, int device) {
-  nlohmann::ordered_json row{{"name", result.workload.name},
-                             {"problem", result.workload.problem.key()},
-                             {"state", name_of(result.verdict)},
-                             {"legal", result.legal},
-                             {"tried", result.tried},
-                             {"failed", result.failures.size()},
-                             {"seconds", result.seconds},
-                             {"device", device}};
-  if (result.winner) {
-    row["template"] = result.winner->config.template_name;
-    row["config"] = result.winner->config.parameters;
-    row["lat_ms"] = result.winner->median_ms();
-    if (const std::optional<BaselineTime> rival = rival_of(*result.winner)) {
-      row["baseline"] = {{"name", rival->name}, {"lat_ms", rival->median_ms}};
-    }
-  }
-  if (result.error) row["error"] = result.error->what();
-  return row;
-}
-
-void print_batch(const Batch& batch, bool has_many_cards, bool as_json) {
-  if (as_json) {
-    nlohmann::ordered_json rows = nlohmann::ordered_json::array();
-    for (const auto& [device, result] : batch.results) rows.push_back(to_json(result, device));
-    print_json({{"gpu", batch.gpu.name}, {"workloads", rows}});
-    return;
-  }
-  if (has_many_cards) print_line(printable(batch.gpu.name));
-  print_table(batch.results, has_many_cards);
-}
 
 // As a suite file would have it.
 nlohmann::ordered_json suite_row(const Workload& workload) {

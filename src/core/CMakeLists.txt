@@ -1,6 +1,6 @@
 tilewright_layer(core)
 target_link_libraries(tilewright_core
-  PUBLIC fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json Threads::Threads
+  PUBLIC ${FMT_TARGET} nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE "${XXHASH_LIBRARY}")
 target_include_directories(tilewright_core SYSTEM PRIVATE "${RAPIDJSON_FOLDER}")
 # An import spends most of its time here, in small functions that call each other.

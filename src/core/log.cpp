@@ -1,9 +1,8 @@
 #include "core/log.h"
 
-#include <spdlog/sinks/stdout_sinks.h>
-
-#include <iterator>
-#include <memory>
+#include <algorithm>
+#include <array>
+#include <cstdio>
 
 #include "core/paths.h"
 #include "core/text.h"
@@ -11,29 +10,26 @@
 namespace tilewright {
 namespace {
 
-class OneLine final : public spdlog::formatter {
- public:
-  void format(const spdlog::details::log_msg& message, spdlog::memory_buf_t& line) override {
-    fmt::format_to(std::back_inserter(line), "{}: {}: {}\n", message.logger_name,
-                   spdlog::level::to_string_view(message.level),
-                   printable({message.payload.data(), message.payload.size()}));
-  }
+constexpr std::array<std::string_view, 5> kLevels{"debug", "info", "warning", "error", "off"};
 
-  [[nodiscard]] std::unique_ptr<spdlog::formatter> clone() const override {
-    return std::make_unique<OneLine>();
-  }
-};
+LogLevel chosen_level() {
+  const std::string name = lower_case(environment("TILEWRIGHT_LOG").value_or(""));
+  const auto* found = std::ranges::find(kLevels, name == "warn" ? "warning" : name);
+  return found == kLevels.end() ? LogLevel::info : static_cast<LogLevel>(found - kLevels.begin());
+}
 
 }  // namespace
 
-spdlog::logger& logger() {
-  static spdlog::logger instance = [] {
-    spdlog::logger made("tilewright", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    made.set_formatter(std::make_unique<OneLine>());
-    made.set_level(
-        spdlog::level::from_str(lower_case(environment("TILEWRIGHT_LOG").value_or("info"))));
-    return made;
-  }();
+// One call writes the whole line, so those of two threads do not mix.
+void Logger::write(LogLevel level, fmt::string_view format, fmt::format_args args) {
+  const std::string line =
+      fmt::format("tilewright: {}: {}\n", kLevels.at(static_cast<std::size_t>(level)),
+                  printable(fmt::vformat(format, args)));
+  std::fputs(line.c_str(), stderr);
+}
+
+const Logger& logger() {
+  static const Logger instance(chosen_level());
   return instance;
 }
 

@@ -35,4 +35,7 @@ struct Problem {
   bool operator==(const Problem&) const = default;
 };
 
+// Undoes Problem::key().
+Problem problem_of_key(std::string_view key);
+
 }  // namespace tilewright

@@ -24,7 +24,7 @@ constexpr std::array<std::string_view, 6> names_of(Status) {
 
 // Times taken in different ways are never ranked together.
 enum class Timing : std::uint8_t {
-  device,  // the kernels alone
+  device,  // the kernels alone, each call after an ordinary kernel
   host,    // wall clock around one call and a sync, as in the published records
 };
 constexpr std::array<std::string_view, 2> names_of(Timing) { return {"device", "host"}; }
@@ -69,6 +69,7 @@ struct Final {
   std::string id;
   std::int64_t finished_us = 0;  // since 1970; the newest final names the winner
   std::optional<BaselineTime> fastest_baseline{};
+  std::optional<double> before_ms{};  // of the config that was served until this tuning
 
   bool operator==(const Final&) const = default;
 };

@@ -1,6 +1,6 @@
 #include "core/text.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <rapidjson/encodings.h>
 #include <rapidjson/memorystream.h>
 

@@ -27,6 +27,8 @@ struct Conditions {
   Layout layout = Layout::contiguous;
   Load load = Load::burst;
   std::int64_t seed = 0;
+  // Of 0.1.0's device times. Their calls had no ordinary kernel between them, so they are shorter.
+  bool is_back_to_back = false;
 
   bool operator==(const Conditions&) const = default;
 };

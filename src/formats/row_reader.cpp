@@ -73,7 +73,7 @@ Problem read_problem(const Op& op, const std::vector<Field>& fields) {
 
 // A user's op may be absent or have changed, so its keys are taken as they stand.
 Problem read_own_problem(const Field& workload, const Field& tuning) {
-  const std::string& op = tuning.at("op").text();
+  const std::string op = tuning.at("op").text();
   const std::optional<Field> manifest = tuning.find("manifest");
   const std::vector<Field> fields = problem_fields(workload);
   if (is_built_in(lower_case(op)) || !manifest || !manifest->boolean()) {
@@ -171,6 +171,7 @@ void read_final(const Field& final, Record& record) {
   if (const auto fastest = final.find("fastest_baseline")) {
     record.final->fastest_baseline = {fastest->at("name").text(), fastest->at("p50").duration()};
   }
+  if (const auto before = final.find("before_p50")) record.final->before_ms = before->duration();
   record.won = final.at("won").boolean();
   if (record.won && !record.can_win()) {
     throw Error(ErrorKind::usage, "only a correct, device-timed config can have won a final");
@@ -189,6 +190,9 @@ Record read_record(const Field& row) {
   record.run = row.at("run").text();
   record.workload = read_workload(row.at("wl"), tuning);
   record.timing = read_name<Timing>(row.at("tags").at("timing"));
+  const std::optional<Field> after_kernel = tuning.find("after_kernel");
+  record.workload.conditions.is_back_to_back =
+      record.timing == Timing::device && !(after_kernel && after_kernel->boolean());
   read_machine(row.at("env"), tuning, record);
   read_candidate(tuning, record);
   read_outcome(row, tuning, record);

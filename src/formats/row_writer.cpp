@@ -133,6 +133,7 @@ void write_final(JsonWriter& json, const Final& final, bool won) {
     json.key("name").text(fastest->name).key("p50").number(fastest->median_ms);
     json.close_object();
   }
+  if (final.before_ms) json.key("before_p50").number(*final.before_ms);
   json.close_object();
 }
 
@@ -159,6 +160,9 @@ void write_tuning(JsonWriter& json, const Record& record) {
   }
   json.key("layout").text(name_of(record.workload.conditions.layout));
   json.key("load").text(name_of(record.workload.conditions.load));
+  if (record.timing == Timing::device && !record.workload.conditions.is_back_to_back) {
+    json.key("after_kernel").boolean(true);
+  }
   json.key("warnings").open_array();
   for (const std::string& warning : record.warnings) json.text(warning);
   json.close_array();

@@ -291,6 +291,7 @@ std::string spell_out(const Problem& problem, const Conditions& conditions) {
   if (conditions.layout != usual.layout)
     words += fmt::format(" layout={}", name_of(conditions.layout));
   if (conditions.load != usual.load) words += fmt::format(" load={}", name_of(conditions.load));
+  if (conditions.is_back_to_back) words += " back_to_back";
   return words;
 }
 

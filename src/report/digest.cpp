@@ -1,6 +1,6 @@
 #include "report/digest.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <functional>

@@ -1,6 +1,6 @@
 #include "report/page_json.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -179,6 +179,8 @@ std::string summary_json(const Subject& subject, const Sheet& sheet) {
   if (lead != nullptr) {
     summary["origin"] = origin_of(subject, sheet, *lead);
     summary["lead"] = result_json(lead->reading);
+    if (const auto before = lead->reading.before_ms)
+      summary["before"] = {{"us", microseconds(*before)}};
     if (known.is_stale(lead->reading)) summary["stale"] = true;
   }
   return embeddable(summary);

@@ -145,6 +145,7 @@ void read_peer_failure(JsonView error, Reading& reading) {
 
 void read_final(JsonView final, Reading& reading) {
   reading.is_finalist = true;
+  reading.before_ms = member(final, "before_p50").number();
   const JsonView baseline = member(final, "fastest_baseline");
   if (const std::optional<double> ms = member(baseline, "p50").number()) {
     reading.fastest_baseline = {cut(member(baseline, "name").text()), *ms};
@@ -165,21 +166,27 @@ std::string without_source(std::string_view log) {
   return kept;
 }
 
+void read_source(Source source, JsonView name, Reading& reading) {
+  reading.source = source;
+  reading.name = name.text();
+}
+
 void read_tuning(JsonView tuning, Reading& reading) {
+  bool is_back_to_back = reading.timing == Timing::device;
   tuning.each_member([&](std::string_view key, JsonView value) {
-    if (key == "template" || key == "baseline") {
-      reading.source = key == "template" ? Source::config : Source::baseline;
-      reading.name = value.text();
-    }
+    if (key == "template") read_source(Source::config, value, reading);
+    if (key == "baseline") read_source(Source::baseline, value, reading);
     if (key == "template_hash") reading.template_hash = cut(value.text());
     if (key == "config") reading.parameters = value.raw();
     if (key == "status") reading.status = value.text();
     if (key == "message") reading.message = value.text();
     if (key == "layout") add_condition(value.text(), name_of(Conditions().layout), reading);
     if (key == "load") add_condition(value.text(), name_of(Conditions().load), reading);
-    if (key == "warnings" && value.raw() != "[]") reading.is_disturbed = true;
+    if (key == "warnings") reading.is_disturbed |= value.raw() != "[]";
     if (key == "final") read_final(value, reading);
+    if (key == "after_kernel") is_back_to_back &= !value.is_true();
   });
+  if (is_back_to_back) add_condition("back_to_back", "", reading);
 }
 
 }  // namespace

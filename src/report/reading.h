@@ -42,6 +42,7 @@ struct Reading {
 
   bool is_finalist = false;
   std::optional<BaselineTime> fastest_baseline;
+  std::optional<double> before_ms;
 
   [[nodiscard]] bool has_failed() const { return status != "ok"; }
   [[nodiscard]] bool is_timed() const { return !has_failed() && p50_ms.value_or(0) > 0; }

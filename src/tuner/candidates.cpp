@@ -19,7 +19,7 @@ constexpr double kPointsABudgetedSecond = 200'000;
 Candidates::Candidates(const Workload& workload, const Gpu& gpu, const Options& options)
     : op_(&find_op(workload.problem.op)), facts_(op_->facts(workload.problem, gpu)) {
   for (const Template& each : op_->templates()) {
-    if (options.is_exhaustive) break;
+    if (options.is_exhaustive || op_->has_cost_model()) break;
     if (options.template_name.empty() || each.name == options.template_name) {
       add_template(each, options, workload.conditions.seed);
     }

@@ -27,10 +27,9 @@ std::string pci_address(int ordinal) {
 // What NVML calls the device, if it is a MIG slice: "MIG-" and its UUID.
 std::string slice_name(int ordinal) {
   // Only this version gives a slice's UUID. The first gives its card's.
-  decltype(&cuDeviceGetUuid_v2) read_uuid = nullptr;
-  cuda::Library("libcuda.so.1", "cannot read a GPU's UUID").bind(read_uuid, "cuDeviceGetUuid_v2");
   CUuuid uuid{};
-  cuda::check(read_uuid(&uuid, cuda::device_at(ordinal)), "reading the GPU's UUID");
+  cuda::check(TILEWRIGHT_DRIVER(cuDeviceGetUuid_v2)(&uuid, cuda::device_at(ordinal)),
+              "reading the GPU's UUID");
   std::string name = "MIG";
   for (int i = 0; const unsigned char byte : uuid.bytes) {
     const bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;

@@ -61,6 +61,11 @@ Tuning::Tuning(const Workload& workload, const Shared& shared)
   }
   screening_call_ms_ = estimated_call_ms(screening_.problem, shared_.trials->info().gpu);
   read_store();
+  // Now, before this run's other winners become its nearest. Only a listed space has a quick
+  // default.
+  if (has_work() && candidates_.is_whole()) {
+    before_ = shared_.catalog->query(workload_.problem, shared_.trials->info().gpu).config;
+  }
 }
 
 bool Tuning::serves_as_screening(const Problem& smaller) const {
@@ -248,6 +253,7 @@ std::vector<Record> Tuning::standings(Cut cut) const {
 }
 
 void Tuning::compile_ahead() {
+  if (before_) shared_.trials->compile_ahead(workload_.problem, *before_);
   std::deque<Config> queue;
   for (const Config& config : first_choices()) {
     shared_.trials->compile_ahead(workload_.problem, queue.emplace_back(config));
@@ -422,9 +428,17 @@ bool Tuning::hold_final(const Field& field) {
     if (!has_failed(config)) add_once(configs, config);
   }
 
+  // What was served until now runs too, to show the gain. It can win only as a candidate.
+  const bool has_before = before_ && !has_failed(*before_) && !is_barred(*before_);
+  const bool is_only_timed =
+      has_before && std::ranges::count(configs, *before_) == 0 && !candidates_.index_of(*before_);
+  if (has_before) add_once(configs, *before_);
+
+  std::optional<double> before_ms;
   std::vector<Record> finishers;
   for (const Record& record : race(workload_, configs, field.rivals, rules_.final)) {
-    if (record.status == Status::ok) {
+    if (record.config == before_) before_ms = time_of(record);
+    if (record.status == Status::ok && !(is_only_timed && record.config == before_)) {
       finishers.push_back(record);
     } else {
       keep(record);
@@ -441,7 +455,7 @@ bool Tuning::hold_final(const Field& field) {
       winner = i;
     }
   }
-  winner_ = shared_.journal->flushed().add_final(std::move(finishers), *winner);
+  winner_ = shared_.journal->flushed().add_final(std::move(finishers), *winner, before_ms);
   shared_.catalog->reload();
   return true;
 }

@@ -94,6 +94,7 @@ class Tuning {
   std::vector<Config> unmet_;            // their winners that were not in the winner's final
   std::map<std::string, Record> tried_;  // by config: its screening, or its failure anywhere
   std::optional<double> best_ms_;        // of the screenings
+  std::optional<Config> before_;         // what a query answered when the run began
   std::optional<Record> winner_;         // the stored one, if it is fresh
 };
 

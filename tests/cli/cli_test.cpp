@@ -162,7 +162,6 @@ TEST_F(Cli, BadUsageGetsOneLineAndStatusTwo) {
            {"query " + flux + "seqlem=1", "did you mean 'seq_len'"},
            {"query " + flux + "seq_len=-1", "seq_len"},
            {"query " + flux + "seq_len=99999999999999999999", "seq_len"},
-           {"tune", "or --wanted"},
            {"compile flux", "--arch"},
            {"compile flux --arch sm_75", "unknown architecture"},
            {"export --timing wall", "unknown timing"},

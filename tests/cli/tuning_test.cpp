@@ -140,7 +140,7 @@ TEST_F(CliOnFakeGpu, EightProcessesCompileIntoOneEmptyCache) {
   for (pid_t& child : children) child = start({program, "compile", scale}, "/dev/null");
   for (const pid_t child : children) EXPECT_EQ(wait_for(child), 0);
   EXPECT_THAT(contents_of(folder.path("err")), testing::Not(HasSubstr("damaged")));
-  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path("tilewright/cubins")), {}), 4);
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path("tilewright/cubins")), {}), 5);
   EXPECT_EQ(run("compile --json", {scale}).json()["cached"], 3);
 }
 
@@ -211,8 +211,8 @@ TEST_F(CliOnFakeGpu, PruneBoundsTheCubinsAndNeedsNoStore) {
   EXPECT_EQ(run("prune --cubins 0 --json").json()["cubins"], 0);
   EXPECT_EQ(run("compile --jobs 1 --json", {scale}).json()["compiled"], 3);
   EXPECT_EQ(run("prune --cubins 100 --json").json()["cubins"], 0);
-  EXPECT_THAT(run("prune --cubins 0 --dry-run").out, HasSubstr("Would delete 4 cubins"));
-  EXPECT_EQ(run("prune --cubins 0 --json").json()["cubins"], 4);
+  EXPECT_THAT(run("prune --cubins 0 --dry-run").out, HasSubstr("Would delete 5 cubins"));
+  EXPECT_EQ(run("prune --cubins 0 --json").json()["cubins"], 5);
   EXPECT_TRUE(fs::is_empty(folder.path("tilewright/cubins")));
 }
 
@@ -239,7 +239,70 @@ TEST_F(CliOnFakeGpu, GpusAndDoctorDescribeTheMachine) {
   EXPECT_EQ(outcome.status, 1);
   const auto checks = outcome.json()["checks"];
   EXPECT_EQ(checks[3]["detail"], "13.1");
-  EXPECT_THAT(checks.back()["fix"], HasSubstr("--device"));
+  EXPECT_THAT(checks[4]["fix"], HasSubstr("--device"));
+  EXPECT_EQ(checks[5]["check"], "worker");
+  EXPECT_EQ(checks[5]["ok"], true);
+}
+
+TEST_F(CliOnFakeGpu, DoctorGivesWhatTheOwnerOfANewCardWouldSend) {
+  const Outcome outcome = run("doctor --device 1 --json");
+  EXPECT_EQ(outcome.status, 0) << outcome.out;
+  const auto found = outcome.json();
+  EXPECT_EQ(found["machine"]["gpu"], "Test Ada");
+  EXPECT_EQ(found["machine"]["compiled_for"], "sm_89");
+  EXPECT_EQ(found["machine"]["shared_bytes"], 99 * 1024);
+  EXPECT_EQ(found["kernels"].size(), 4);
+  EXPECT_EQ(found["kernels"][0]["lat_ms"]["tilewright"], 2.0);
+  EXPECT_EQ(found["checks"].back()["detail"], "4 kernels pass");
+}
+
+TEST_F(CliOnFakeGpu, AMachineThatCannotTuneGetsOneLineWithTheCauseAndACommand) {
+  const auto usual = variables;
+  for (const auto& [name, value, cause] :
+       {std::tuple{"TILEWRIGHT_NVRTC", "absent.so", "NVRTC cannot be loaded: run `pip install"},
+        {"FAKE_DRIVER_VERSION", "11080", "install release 525 or later; `nvidia-smi`"},
+        {"FAKE_DRIVER_CARDS", "2", "is sm_75, and the kernels need Ampere"},
+        {"TILEWRIGHT_PARTITION", "58", "takes SMS,KB of at most 132,227"}}) {
+    (variables = usual)[name] = value;
+    const Outcome outcome = run("tune");
+    EXPECT_NE(outcome.status, 0);
+    EXPECT_THAT(outcome.err, HasSubstr(cause));
+    EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 1) << outcome.err;
+  }
+}
+
+TEST_F(CliOnFakeGpu, APartitionIsStoredAsNoOtherCard) {
+  variables["TILEWRIGHT_PARTITION"] = "56,99";
+  (void)tune("", {scale});
+  const auto row = run("export").json();
+  EXPECT_EQ(row["env"]["gpu"], "Test Hopper SXM partition 99KB");
+  EXPECT_EQ(row["tuning"]["device"]["sm_count"], 56);
+  EXPECT_EQ(run("query", {scale}).json()["origin"], "other_gpu");
+}
+
+TEST_F(CliOnFakeGpu, ATuningEndsWithWhatWasGained) {
+  script(R"({"scale tile=64": 1.0, "peer": 1.5})");
+  const std::string row = "2.00 ms +1.00 ms +2.00x +peer 1.50 ms +1.50x";
+  EXPECT_THAT(run("tune", {scale}).out, testing::ContainsRegex(row));
+  const Outcome again = run("tune --json", {scale});
+  EXPECT_THAT(again.err, testing::ContainsRegex(row));
+  EXPECT_EQ(again.json()["workloads"][0]["before_ms"], 2.0);
+}
+
+TEST_F(CliOnFakeGpu, TimesTakenBackToBackAreNeitherReusedNorRankedWithTodays) {
+  (void)tune("", {scale});
+  const std::string today = run("export").out;
+  auto row = parse_json(today);
+  ASSERT_EQ(row["tuning"].erase("after_kernel"), 1);
+  const std::string old = folder.write("old.jsonl", row.dump() + "\n");
+  const Outcome compared = run("compare --check", {old, folder.write("new.jsonl", today)});
+  EXPECT_THAT(compared.err, HasSubstr("no other column shares a line"));
+
+  fs::remove(database);
+  EXPECT_EQ(run("import", {old}).status, 0);
+  EXPECT_EQ(run("query", {scale}).json()["origin"], "exact");
+  EXPECT_EQ(run("export").json()["tuning"].count("after_kernel"), 0);
+  EXPECT_EQ(tune("", {scale})[0]["state"], "tuned");
 }
 
 TEST_F(Cli, TuningSaysThatItNeedsAGpu) {

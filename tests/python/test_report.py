@@ -56,6 +56,8 @@ def record(config, us, *, won=False, error=None, timing="device", sms=132, **mor
         "device": {"arch": 90, "sm_count": sms, "shared_bytes": 232448},
         "versions": {"nvrtc": "13.0", "driver": "13.0"},
     }
+    if timing == "device":
+        row["tuning"]["after_kernel"] = True
     if won:
         row["tuning"]["final"] = {"id": "f" * 32, "finished_us": 1, "won": True}
     return row
@@ -139,12 +141,25 @@ def test_speed_is_the_winners_against_the_chosen_baseline(report):
         ]
     )
     assert [row[1:] for row in cells(page, "problems")] == [
-        ["2", "100 µs", "cudnn 150 µs", "1.50×"],
-        ["1", "200 µs", "cudnn 100 µs", "0.50×"],
+        ["2", "", "100 µs", "cudnn 150 µs", "1.50×"],
+        ["1", "", "200 µs", "cudnn 100 µs", "0.50×"],
     ]
     expect(page.locator(".tile").first).to_contain_text("0.87×Geometric mean; faster on 1 of 2")
     page.get_by_label("Baseline").select_option("flash")
     assert [row[-1] for row in cells(page, "problems")] == ["3.00×", ""]
+
+
+def test_it_shows_what_tuning_gained_under_labels_that_tell_shapes_apart(report):
+    rows = []
+    for heads, before in ((24, 0.2), (40, 0.45)):
+        name = f"attention_batch=1,dtype=bf16,head_dim=128,heads={heads},seq_len=1024"
+        rows.append(record({"keys": 64}, 100, won=True, workload=name, heads=heads))
+        rows[-1]["tuning"]["final"]["before_p50"] = before
+    page = report(rows)
+    assert {row[2] for row in cells(page, "problems")} == {"200 µs 2.00×", "450 µs 4.50×"}
+    expect(page.locator(".tile", has_text="Gained by tuning")).to_contain_text("3.00×")
+    for label in ("h24", "h40"):
+        expect(page.locator("svg").get_by_text(label, exact=True).first).to_be_visible()
 
 
 def test_gpus_and_ways_of_timing_are_never_mixed(report):
@@ -159,12 +174,12 @@ def test_gpus_and_ways_of_timing_are_never_mixed(report):
         ]
     )
     page.get_by_label("GPU").select_option(f"{GPU} (132 SMs)")
-    assert cells(page, "problems")[0][2:] == ["100 µs", "", ""]
+    assert cells(page, "problems")[0][3:] == ["100 µs", "", ""]
     page.get_by_label("Timing").select_option("host")
-    assert cells(page, "problems")[0][2:] == ["120 µs", "cudnn 240 µs", "2.00×"]
+    assert cells(page, "problems")[0][3:] == ["120 µs", "cudnn 240 µs", "2.00×"]
     assert {row[1]: row[-1] for row in cells(page, "peers")} == {"here": "3.00×", "elsewhere": ""}
     page.get_by_label("GPU").select_option(f"{GPU} (16 SMs)")
-    assert cells(page, "problems")[0][2] == "700 µs"
+    assert cells(page, "problems")[0][3] == "700 µs"
 
 
 def grid():
@@ -227,7 +242,7 @@ def test_failures_are_grouped_by_their_reason(report):
     first.click()
     expect(first.locator("pre")).to_be_visible()
     expect(first.locator("pre")).to_contain_text("log")
-    assert cells(page, "problems")[0][2] == "failed"
+    assert cells(page, "problems")[0][3] == "failed"
 
 
 def test_markup_in_any_text_is_shown_as_text(report):

@@ -7,7 +7,8 @@ import { naturalOrder } from "./text.js";
 //   failures: {count, reasons: [{example, count, newest}]}
 //   sheets: by id, the results of one problem on one GPU that were timed in one way:
 //     name, problem, gpu, sms, timing, ts, conditions?, and for a known op family, operations, bytes
-//     then either peers: [result], or tried, baselines: [result], lead?: result, origin?, stale?
+//     then either peers: [result], or tried, baselines: [result], lead?: result, origin?, stale?,
+//     and before?: the result of what was served until the lead won
 //   configs: by a sheet's id, {metric, groups: [{template, precision, parameters, rows}]}
 //
 // A result is {name, us?, rel_l1?, mae?, status?}. A row is its parameters' values and then either
@@ -92,6 +93,9 @@ export function speedOf(sheet, name) {
   const rival = rivalOf(sheet, name);
   return rival && sheet.lead ? rival.us / sheet.lead.us : undefined;
 }
+
+export const gainOf = ({ before, lead }) =>
+  isTimed(before) && lead ? before.us / lead.us : undefined;
 
 const marks = ["winner", "finalist", "stale", "disturbed"];
 

@@ -1,6 +1,7 @@
 import {
   digest,
   distinct,
+  gainOf,
   geometricMean,
   groupBy,
   isTimed,
@@ -40,8 +41,15 @@ export function tiles(view) {
     );
   });
   const count = (test) => spell.whole(view.sheets.filter(test).length);
+  const gains = view.sheets.map(gainOf).filter(Boolean);
   return [
     speedTiles,
+    gains.length > 0 &&
+      tile(
+        "Gained by tuning",
+        spell.ratio(geometricMean(gains)),
+        `Geometric mean of ${spell.count(gains.length, "shape")}; at most ${spell.ratio(most(gains))}`,
+      ),
     tile(
       "Winners",
       count(({ origin }) => origin === "winner" || origin === "shipped"),
@@ -60,11 +68,35 @@ export function tiles(view) {
   ];
 }
 
+const shortKeys = {
+  batch: "b",
+  seq_len: "q",
+  kv_len: "k",
+  heads: "h",
+  kv_heads: "kv",
+  head_dim: "d",
+};
+
+// A name that was made up lists every key, and is cut short before the ones that matter.
+function labelOf(sheet, shared) {
+  if (!sheet.name.includes("=")) return sheet.name;
+  const telling = sheet.shape.split(" ").filter((word) => !shared.includes(word));
+  const short = telling.map((word) => {
+    const [key, value] = word.split("=");
+    if (key in shortKeys) return shortKeys[key] + value;
+    return value === "1" ? key : word;
+  });
+  return short.join(" ") || sheet.op;
+}
+
 // Without the first words that they all share, such as "cuda_".
 function shortNames(sheets) {
-  let names = sheets.map(({ name }) => name);
+  const shared = sheets
+    .map(({ shape }) => shape.split(" "))
+    .reduce((words, others) => words.filter((word) => others.includes(word)));
+  let names = sheets.map((sheet) => labelOf(sheet, shared));
   while (names.length > 1) {
-    const start = names[0].match(/^[^_,]+[_,]/)?.[0];
+    const start = names[0].match(/^[^_=]+_/)?.[0];
     if (!start || !names.every((name) => name.startsWith(start) && name !== start)) break;
     names = names.map((name) => name.slice(start.length));
   }
@@ -276,6 +308,13 @@ export function problemList(view) {
       kind: "number",
       key: ({ tried }) => tried,
       cell: ({ tried }) => spell.whole(tried),
+    },
+    {
+      title: "Before",
+      kind: "number",
+      key: gainOf,
+      cell: (sheet) =>
+        gainOf(sheet) && [spell.time(sheet.before.us), " ", quiet(spell.ratio(gainOf(sheet)))],
     },
     {
       title: "tilewright",
