@@ -95,8 +95,6 @@ def _tune(order: Order, folder: Path, store: str) -> dict[str, Any]:
 
 def run(order: Order) -> Outcome:
     """Tunes on the GPU that Ray has made device 0."""
-    if refusal := programs.worker_refusal():
-        raise TunerLostError(refusal)
     # A killed attempt leaves this behind, and the next one on this machine goes on from it.
     folder = Path(tempfile.gettempdir(), f"tilewright-fleet-{order.token}")
     folder.mkdir(mode=0o700, exist_ok=True)

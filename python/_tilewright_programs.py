@@ -4,17 +4,16 @@ It lies outside the package so that the `tilewright` command does not import PyT
 seconds.
 """
 
-import importlib.metadata
 import importlib.util
 import os
+import runpy
 import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().with_name("tilewright")
 COMMAND = PACKAGE / "bin" / "tilewright"
-
-_COMMANDS_WITH_A_WORKER = ("tune", "bench")
 
 
 def _folders_of(package: str) -> list[Path]:
@@ -22,43 +21,59 @@ def _folders_of(package: str) -> list[Path]:
     return [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
 
 
+def _cuda_of_torch() -> str | None:
+    """torch.version.cuda, such as "13.0"."""
+    for folder in _folders_of("torch"):
+        version: str | None = runpy.run_path(str(folder / "version.py")).get("cuda")
+        return version
+    return None
+
+
+def _cuda_folders(version: str | None) -> Iterator[Path]:
+    """Where pip, conda and a toolkit keep CUDA's libraries, the closest to PyTorch first."""
+    for folder in _folders_of("nvidia"):
+        yield from sorted(folder.glob("*/lib"))
+    for prefix in map(Path, (sys.prefix, sys.base_prefix)):
+        yield from sorted(prefix.glob("targets/*/lib"))
+        yield prefix / "lib"
+    named = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"))
+    for toolkit in (*named, f"/usr/local/cuda-{version}", "/usr/local/cuda"):
+        if toolkit:
+            yield Path(toolkit, "lib64")
+
+
 def find_nvrtc() -> str:
-    """TILEWRIGHT_NVRTC, else the newest NVRTC among PyTorch's wheels, else the system's."""
+    """TILEWRIGHT_NVRTC, else an NVRTC of PyTorch's major version of CUDA.
+
+    A driver that runs this PyTorch also runs what that NVRTC compiles, but perhaps no newer one's.
+    """
     if chosen := os.environ.get("TILEWRIGHT_NVRTC"):
         return chosen
-    for name in ("libnvrtc.so.13", "libnvrtc.so.12"):
-        for folder in _folders_of("nvidia"):
-            for library in sorted(folder.glob(f"*/lib/{name}")):
-                return str(library)
-    return "libnvrtc.so"
+    version = _cuda_of_torch()
+    majors = [version.split(".")[0]] if version else ["13", "12"]
+    names = [f"libnvrtc.so.{major}" for major in majors]
+    libraries = (folder / name for name in names for folder in _cuda_folders(version))
+    return str(next(filter(Path.exists, libraries), names[0]))
 
 
 def environment() -> dict[str, str]:
     """This process's environment, with what the programs need to find their libraries."""
-    search_path = [str(folder / "lib") for folder in (PACKAGE, *_folders_of("torch"))]
-    if inherited := os.environ.get("LD_LIBRARY_PATH"):
-        search_path.append(inherited)
+    variables = {**os.environ, "TILEWRIGHT_NVRTC": find_nvrtc()}
+    for folder in _folders_of("torch"):
+        variables.setdefault("TILEWRIGHT_LIBTORCH", str(folder / "lib"))
+    return variables
+
+
+def _tls_settings() -> dict[str, str]:
+    """The wheel's own OpenSSL would look for these where it was built."""
+    import ssl
+
+    paths = ssl.get_default_verify_paths()
     return {
-        **os.environ,
-        "TILEWRIGHT_NVRTC": find_nvrtc(),
-        "LD_LIBRARY_PATH": os.pathsep.join(search_path),
+        "OPENSSL_CONF": os.devnull,
+        "SSL_CERT_FILE": paths.cafile or os.devnull,
+        "SSL_CERT_DIR": paths.capath or "/etc/ssl/certs",
     }
-
-
-def worker_refusal() -> str | None:
-    """Why the worker cannot run on the installed PyTorch, or None.
-
-    The worker checks this too, but on another PyTorch the loader may fail before it gets to.
-    """
-    built_for = (PACKAGE / "bin" / "torch-version").read_text().strip()
-    installed = importlib.metadata.version("torch")
-    if "TILEWRIGHT_WORKER" in os.environ or installed.split(".")[:2] == built_for.split("."):
-        return None
-    return (
-        f"tuning was built for PyTorch {built_for}, but {installed} is installed; reinstall "
-        "tilewright from source with `pip install --force-reinstall --no-deps "
-        "--no-build-isolation`. Its ops work as they are."
-    )
 
 
 def main() -> None:
@@ -68,8 +83,9 @@ def main() -> None:
         import _tilewright_fleet_command
 
         sys.exit(_tilewright_fleet_command.main(arguments[1:]))
-    if arguments and arguments[0] in _COMMANDS_WITH_A_WORKER and (refusal := worker_refusal()):
-        sys.exit(f"tilewright: {refusal}")
+    variables = environment()
+    if "sync" in arguments and PACKAGE.with_name("tilewright.libs").exists():
+        variables = {**_tls_settings(), **variables}
     # Python ignores SIGPIPE, and a program that it becomes would go on ignoring it.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execve(COMMAND, ["tilewright", *arguments], environment())
+    os.execve(COMMAND, ["tilewright", *arguments], variables)

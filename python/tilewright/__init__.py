@@ -1,5 +1,6 @@
 """Attention and rotary kernels for PyTorch, tuned for the GPU that they run on."""
 
+from tilewright import _native
 from tilewright._attention import attention
 from tilewright._counts import Counts, counts, reset_counts
 from tilewright._integrations import imports as _imports
@@ -9,6 +10,8 @@ from tilewright._integrations.sdpa import scaled_dot_product_attention
 from tilewright._precision import Choice, Trial, choose_precision
 from tilewright._rotary import rotary
 from tilewright._tuning import query, reload, tune
+
+__version__ = _native.VERSION
 
 __all__ = [
     "Choice",

@@ -126,6 +126,6 @@ def attention(
             *(0 if max_kv_len is None else max_kv_len, block_table, return_lse),
         )
     except RuntimeError as error:
-        _native.raise_if_out_of_memory(error)
+        _native.raise_with_its_own_type(error)
         raise
     return (outputs[0], outputs[1]) if return_lse else outputs[0]

@@ -41,10 +41,14 @@ def _load() -> ctypes.CDLL:
     path = programs.PACKAGE / "lib" / "libtilewright_torch.so"
     if not path.exists():
         raise ImportError(f"{path} is missing: install tilewright with pip, which builds it")
-    # Left alone, the library would look where NVRTC was on the machine that built it.
+    # Left alone, the library might take an NVRTC that is not this PyTorch's.
     os.environ["TILEWRIGHT_NVRTC"] = programs.find_nvrtc()
-    torch.ops.load_library(str(path))  # type: ignore[no-untyped-call]
     library = ctypes.CDLL(str(path))
+    library.tilewright_define_ops.restype = ctypes.c_char_p
+    if failure := library.tilewright_define_ops():
+        raise ImportError(failure.decode(errors="replace"))
+    library.tilewright_last_refusal.restype = ctypes.c_char_p
+    library.tw_version.restype = ctypes.c_char_p
     library.tw_last_error.restype = ctypes.c_char_p
     library.tilewright_launches.restype = ctypes.c_uint64
     library.tilewright_start_recording.restype = ctypes.c_bool
@@ -52,6 +56,7 @@ def _load() -> ctypes.CDLL:
 
 
 _library = _load()
+VERSION: str = _library.tw_version().decode()
 
 
 def _check(status: int) -> None:
@@ -91,7 +96,16 @@ def check_device(index: int) -> None:
     _check(_library.tilewright_check_device(index))
 
 
-def raise_if_out_of_memory(error: RuntimeError) -> None:
+def is_refusal(error: Exception) -> bool:
+    """Whether an op raised this for a bad argument."""
+    last = _library.tilewright_last_refusal().decode(errors="replace")
+    return isinstance(error, ValueError) or (last != "" and str(error).startswith(last))
+
+
+def raise_with_its_own_type(error: RuntimeError) -> None:
+    """Returns if an op's error is rightly a RuntimeError."""
+    if is_refusal(error):
+        raise ValueError(*error.args) from None
     if str(error).startswith(OUT_OF_MEMORY):
         raise torch.OutOfMemoryError(*error.args) from None
 

@@ -77,6 +77,6 @@ def rotary(
     try:
         outputs = _ops.rotary(q, k, cos, sin, interleaved, position_ids)
     except RuntimeError as error:
-        _native.raise_if_out_of_memory(error)
+        _native.raise_with_its_own_type(error)
         raise
     return outputs[0], None if k is None else outputs[1]

@@ -113,8 +113,6 @@ def workloads_of(problems: Iterable[str]) -> list[dict[str, int | str]]:
 def _tune_words(words: list[str], device: int | None, options: list[str]) -> list[dict[str, Any]]:
     if not torch.cuda.is_available():
         raise RuntimeError("tuning needs an NVIDIA GPU, and PyTorch sees none")
-    if refusal := programs.worker_refusal():
-        raise RuntimeError(refusal)
     device = torch.cuda.current_device() if device is None else device
     # The worker is another process: it needs an idle GPU, and the memory that PyTorch holds unused.
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]

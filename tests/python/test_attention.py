@@ -158,7 +158,7 @@ def zeros(*shape, dtype=torch.bfloat16):
         ({"k": zeros(64)}, "k must have the 4 dimensions"),
         ({"q": zeros(*[1] * 7)}, "q must have at most 4 dimensions, not 7"),
         ({"q": zeros(1, 8, 4, 64, dtype=torch.float32)}, "q must be bf16 or fp16, not fp32"),
-        ({"v": zeros(1, 8, 4, 64, dtype=torch.float64)}, "v has the dtype Double"),
+        ({"v": zeros(1, 8, 4, 64, dtype=torch.float64)}, "v has a dtype that no kernel takes"),
         ({"k": zeros(1, 8, 3, 64)}, "q's 4 heads must be a multiple of k's 3"),
         ({"scale": 0.0}, "scale must be positive, not 0"),
         ({"window": 0}, "window must be at least 1"),

@@ -1,11 +1,9 @@
-import importlib.metadata
-import os
-import socket
+import importlib
+import json
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import torch
 
 import _tilewright_programs as programs
@@ -19,42 +17,60 @@ def test_the_command_does_not_import_pytorch():
     assert "torch" not in modules
 
 
-def test_nvrtc_comes_from_this_pythons_wheels_unless_it_is_named(monkeypatch, tmp_path):
-    library = tmp_path / "nvidia" / "cu13" / "lib" / "libnvrtc.so.13"
-    library.parent.mkdir(parents=True)
-    library.touch()
-    monkeypatch.delitem(sys.modules, "nvidia", raising=False)
-    monkeypatch.syspath_prepend(tmp_path)
+def touch(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch()
+    return str(path)
+
+
+def test_nvrtc_is_of_pytorchs_major_version_wherever_that_lies(monkeypatch, tmp_path):
+    touch(tmp_path / "torch" / "version.py")
+    (tmp_path / "torch" / "version.py").write_text("cuda: str = '12.8'")
+    monkeypatch.setattr(programs, "_folders_of", lambda package: [tmp_path / package])
+    monkeypatch.setattr(sys, "prefix", str(tmp_path / "conda"))
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "toolkit"))
     monkeypatch.delenv("TILEWRIGHT_NVRTC")
-    assert programs.environment()["TILEWRIGHT_NVRTC"] == str(library)
+    touch(tmp_path / "nvidia/cu13/lib/libnvrtc.so.13")
+    assert programs.find_nvrtc().endswith("libnvrtc.so.12")
+    for folder in ("toolkit/lib64", "conda/lib", "nvidia/cuda_nvrtc/lib"):
+        closer = touch(tmp_path / folder / "libnvrtc.so.12")
+        assert programs.environment()["TILEWRIGHT_NVRTC"] == closer
     monkeypatch.setenv("TILEWRIGHT_NVRTC", "chosen.so")
     assert programs.environment()["TILEWRIGHT_NVRTC"] == "chosen.so"
 
 
-def test_the_command_refuses_to_tune_on_another_pytorch(monkeypatch):
-    assert programs.worker_refusal() is None
-    monkeypatch.setattr(importlib.metadata, "version", lambda _: "2.99.0+cu130")
-    monkeypatch.setattr(sys, "argv", ["tilewright", "tune", "flux"])
-    monkeypatch.setattr(os, "execve", None)
-    with pytest.raises(SystemExit, match=r"but 2\.99\.0\+cu130 is installed; reinstall"):
-        programs.main()
+def workers_fault(libtorch, cache):
+    variables = {"TILEWRIGHT_LIBTORCH": str(libtorch), "XDG_CACHE_HOME": str(cache)}
+    doctor = subprocess.run(
+        [programs.COMMAND, "doctor", "--json"],
+        env=programs.environment() | variables,
+        capture_output=True,
+    )
+    (worker,) = (row for row in json.loads(doctor.stdout)["checks"] if row["check"] == "worker")
+    assert not worker["ok"]
+    assert "\n" not in worker["detail"]
+    return worker["detail"]
 
 
-def test_the_worker_refuses_another_pytorch(tmp_path):
-    other_torch = tmp_path / "other_torch.so"
+def test_the_worker_names_an_older_pytorch_and_the_fix(tmp_path):
     subprocess.run(
-        ["cc", "-shared", "-xc", "-", "-o", other_torch],
-        input=b"unsigned long aoti_torch_abi_version(void) { return 2UL << 56 | 99UL << 48; }",
+        ["cc", "-shared", "-xc", "-", "-o", tmp_path / "libtorch_cpu.so"],
+        input=b"unsigned long aoti_torch_abi_version(void) { return 2UL << 56 | 9UL << 48; }",
         check=True,
     )
-    environment = {**programs.environment(), "LD_PRELOAD": str(other_torch)}
-    ours, workers = socket.socketpair()
-    with ours, workers:
-        worker = Path(programs.COMMAND).with_name("tilewright-worker")
-        assert subprocess.call([worker, "0"], stdin=workers, env=environment, timeout=120) == 1
-        answer = ours.recv(4096, socket.MSG_DONTWAIT)
-    built_for = ".".join(torch.__version__.split(".")[:2])
-    assert f"built for PyTorch {built_for}, but found 2.99; reinstall".encode() in answer
+    fault = workers_fault(tmp_path, tmp_path)
+    assert "PyTorch 2.9.0 is older than 2.10: run `pip install --upgrade torch`" in fault
+
+
+def test_the_worker_names_a_pytorch_without_cuda_and_the_fix(tmp_path):
+    libraries = Path(torch.__file__).with_name("lib")
+    (tmp_path / "nvidia").symlink_to(libraries.parents[1] / "nvidia")
+    folder = tmp_path / "torch" / "lib"
+    folder.mkdir(parents=True)
+    for library in libraries.iterdir():
+        if library.name != "libtorch_cuda.so":
+            (folder / library.name).symlink_to(library)
+    assert "has no CUDA: run `pip install" in workers_fault(folder, tmp_path)
 
 
 def test_a_library_is_extended_whenever_it_is_imported(monkeypatch, tmp_path):

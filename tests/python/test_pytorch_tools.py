@@ -170,6 +170,8 @@ def observe(tool, x):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", TOOLS)
 def test_a_tool_sees_what_it_sees_unpatched(machine, name):
+    if name in ("script", "scripted_layer", "trace") and not hasattr(torch.jit, "script"):
+        pytest.skip("this PyTorch has no TorchScript")
     x = machine.randn(2, 2, 24, 64)
     # Patched first: scripting remembers what it has compiled, and what it has failed to.
     with tilewright.patch():

@@ -128,8 +128,12 @@ def test_a_padded_batch_compiles_to_one_graph(machine):
     assert (machine.launches(), tilewright.counts().fallbacks) == (LAYERS, {})
 
 
+def assign(mask):
+    mask[..., 9:20, 9:20] = 0
+
+
 EDITS = {
-    "assignment": lambda mask: mask.__setitem__((..., slice(9, 20), slice(9, 20)), 0),
+    "assignment": assign,
     "through_a_view": lambda mask: mask[:, 0, 9:20, 9:20].zero_(),
     "through_data": lambda mask: mask.data[..., 9:20, 9:20].zero_(),
     "as_an_output": lambda mask: torch.maximum(mask, mask[:, :, -1:].clone(), out=mask),
@@ -153,9 +157,10 @@ def test_a_mask_that_a_hook_edits_is_obeyed(machine, edit, mode):
     assert machine.launches() == 1
 
 
-def test_a_mask_that_compiled_code_edits_is_obeyed(machine):
+@pytest.mark.parametrize("edit", ["assignment", "through_a_view", "as_an_output"])
+def test_a_mask_that_compiled_code_edits_is_obeyed(machine, edit):
     def hook(layer, args, kwargs):
-        kwargs["attention_mask"][..., 9:20, 9:20] = 0
+        EDITS[edit](kwargs["attention_mask"])
 
     tokens, mask = batch(machine)
     trio = Trio(machine, "llama")

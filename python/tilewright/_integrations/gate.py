@@ -26,14 +26,15 @@ _MATH = int(SDPBackend.MATH)
 
 def has_function_mode() -> bool:
     """Whether a mode sees every call. That of `torch.set_default_device` only makes tensors."""
-    return torch._C._is_torch_function_mode_enabled() and any(
-        type(mode) is not DeviceContext for mode in _get_current_function_mode_stack()
-    )
+    if torch._C._len_torch_function_stack() == 0 or torch._C._is_torch_function_all_disabled():
+        return False
+    return any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack())
 
 
 @torch.compiler.assume_constant_result  # type: ignore[misc]
 def _is_exporting() -> bool:
-    return torch.compiler._is_exporting_flag
+    """Traced, that function would be true under any torch.compile of PyTorch 2.11."""
+    return bool(torch.compiler.is_exporting())
 
 
 def mode_refusal() -> str | None:

@@ -49,9 +49,10 @@ def scaled_dot_product_attention(*args: Any, **kwargs: Any) -> Tensor:
 
 
 scaled_dot_product_attention.__doc__ = sdpa.torch_sdpa.__doc__
-torch.jit._builtins._register_builtin(  # type: ignore[no-untyped-call]
-    scaled_dot_product_attention, "aten::scaled_dot_product_attention"
-)
+with contextlib.suppress(AttributeError):  # PyTorch is removing TorchScript
+    torch.jit._builtins._register_builtin(  # type: ignore[no-untyped-call]
+        scaled_dot_product_attention, "aten::scaled_dot_product_attention"
+    )
 
 _lock = threading.Lock()
 _active: list["Patch"] = []

@@ -6,13 +6,14 @@ know that they are. Eager attention is what a model means.
 
 import functools
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from tilewright._integrations import gate
+from tilewright._integrations import gate, imports
 
 
 class Pattern(NamedTuple):
@@ -75,6 +76,23 @@ class DescribedMask(Tensor):  # type: ignore[misc]
         args, kwargs = tree_map_only(DescribedMask, DescribedMask.given_out, (args, kwargs))
         return func(*args, **kwargs)
 
+
+def _show_compiled_assignments(module: ModuleType) -> None:
+    """PyTorch 2.16 compiles `mask[i] = x` past `__torch_function__`, and the edit would be lost."""
+    variable = module.TensorWithTFOverrideVariable
+    original = getattr(variable, "mp_ass_subscript_impl", None)
+    if original is None:
+        return
+
+    def assign(self: Any, tracer: Any, key: Any, value: Any) -> Any:
+        if self.python_type() is DescribedMask and value is not None:
+            return self.call_method(tracer, "__setitem__", [key, value], {})
+        return original(self, tracer, key, value)
+
+    variable.mp_ass_subscript_impl = assign
+
+
+imports.when_imported("torch._dynamo.variables.torch_function", _show_compiled_assignments)
 
 _KNOWN = {
     *("batch_size", "q_length", "kv_length", "q_offset", "kv_offset", "mask_function"),
