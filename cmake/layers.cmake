@@ -1,5 +1,6 @@
 # A folder of src/ may use only the folders before it.
-set(TILEWRIGHT_LAYERS core cuda ops formats store runtime worker tuner api report service cli python)
+set(TILEWRIGHT_LAYERS core cuda ops formats store runtime libtorch worker tuner api report service
+  cli python)
 
 # tilewright_layer(NAME [USES layer...] [EXCLUDE file...]) makes the static library tilewright_NAME
 # from the current folder. It sees only the headers of the layers that it uses, directly or not.

@@ -4,6 +4,8 @@
 build_folder=${TILEWRIGHT_BUILD_FOLDER:-${root:?}/build}
 torch_venv=$root/.deps/torch
 readonly torch_requirement='torch==2.11.*'
+# The releases that this PyTorch brings. They are all that building and compiling need of it.
+readonly cuda_requirements=(nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96)
 
 say() { echo "run: $*" >&2; }
 
@@ -46,35 +48,44 @@ install_in_venv() {
   local venv=$1
   shift
   create_venv "$venv"
-  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "$@" >&2
 }
 
-# Sets $site_packages to a folder with a usable PyTorch: the user's, else the project's own.
-find_or_install_torch() {
-  local finder=$root/scripts/find_torch.py
-  site_packages=$(python3 "$finder") && return
-  if [[ -x $torch_venv/bin/python ]]; then
-    site_packages=$("$torch_venv/bin/python" "$finder") && return
-  fi
-  say "installing $torch_requirement into $torch_venv (about 3 GB to download, 5 GB on disk)"
-  install_in_venv "$torch_venv" "$torch_requirement"
-  site_packages=$("$torch_venv/bin/python" "$finder") || fail "that PyTorch is not usable either"
+site_packages_of() { "$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
+
+# Sets $site_packages to a folder with CUDA's wheels: the user's, else the project's own.
+find_or_install_cuda() {
+  site_packages=$(python3 "$root/scripts/find_torch.py") && return
+  install_in_venv "$torch_venv" "${cuda_requirements[@]}"
+  site_packages=$(site_packages_of "$torch_venv")
+}
+
+# Only timing, the tests and the Python package need PyTorch, so it comes when they do.
+require_torch() {
+  (
+    flock 9
+    [[ $(<"$build_folder/site-packages") == "$torch_venv"/* ]] || exit 0
+    [[ -e $torch_venv/has-torch ]] && exit 0
+    say "installing $torch_requirement into $torch_venv (about 3 GB to download, 5 GB on disk)"
+    install_in_venv "$torch_venv" "$torch_requirement"
+    touch "$torch_venv/has-torch"
+  ) 9>"$build_folder/lock" </dev/null
 }
 
 # The stamp is written last, so that an interrupted setup starts again.
 is_configured() {
   local stamp=$build_folder/site-packages
-  [[ $stamp -nt $root/scripts/build.sh && -d $(<"$stamp")/torch ]]
+  [[ $stamp -nt $root/scripts/build.sh && -d $(<"$stamp")/nvidia ]]
 }
 
 configure() {
   is_configured && return
   install_packages g++ cmake ninja-build python3 pkgconf libcli11-dev libcpp-httplib-dev \
-    libfmt-dev libgmock-dev libgtest-dev libspdlog-dev libsqlite3-dev libxxhash-dev \
+    libfmt-dev libgmock-dev libgtest-dev libsqlite3-dev libxxhash-dev \
     nlohmann-json3-dev rapidjson-dev zlib1g-dev
   # Boost's releases exclude each other, and any from 1.74 will do.
   [[ -e /usr/include/boost/beast.hpp ]] || install_packages libboost-dev
-  find_or_install_torch
+  find_or_install_cuda
   # A fresh cache: the paths found in another PyTorch must not survive.
   rm -f "$build_folder/CMakeCache.txt"
   cmake -S "$root" -B "$build_folder" -G Ninja "-DTILEWRIGHT_SITE_PACKAGES=$site_packages" >&2

@@ -1,4 +1,4 @@
-"""Prints the site-packages folder of this Python's PyTorch, if tilewright can build against it.
+"""Prints the site-packages folder of this Python's PyTorch, if it has all that ./run needs.
 
 Otherwise it says why not and exits with 1. PyTorch is not imported, which would take seconds.
 """
@@ -7,7 +7,7 @@ import importlib.metadata
 import sys
 from pathlib import Path
 
-OLDEST_VERSION = (2, 11)
+OLDEST_VERSION = (2, 10)
 NEEDED_FILES = (
     "torch/lib/libtorch_cuda.so",
     "nvidia/*/include/cuda.h",

@@ -4,11 +4,7 @@
 python_venv=${root:?}/.deps/python
 
 # share_torch VENV: lends it the PyTorch of the build, behind its own packages.
-share_torch() {
-  local packages
-  packages=$("$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-  cp "${build_folder:?}/site-packages" "$packages/torch.pth"
-}
+share_torch() { cp "${build_folder:?}/site-packages" "$(site_packages_of "$1")/torch.pth"; }
 
 prepare_python_venv() {
   local requirements=$root/scripts/requirements.txt stamp=$python_venv/requirements.txt
@@ -18,13 +14,14 @@ prepare_python_venv() {
   say "installing scripts/requirements.txt into $python_venv"
   create_venv "$python_venv"
   share_torch "$python_venv"
-  install_in_venv "$python_venv" --no-compile --requirement "$requirements"
+  install_in_venv "$python_venv" --requirement "$requirements"
   cp "$requirements" "$stamp"
 }
 
 # run_python ARGS: the package is laid out as in the wheel, in the build folder.
 run_python() {
   build tilewright_package
+  require_torch
   (
     flock 9
     prepare_python_venv
