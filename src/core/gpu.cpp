@@ -33,6 +33,12 @@ const Architecture& architecture_of(int arch) {
   return found == kArchitectures.end() ? kUnknown : *found;
 }
 
+double memory_bytes_of(const Gpu& gpu) {
+  constexpr double kOfH200 = 18.5;
+  return gpu.name.find("H200") == std::string::npos ? architecture_of(gpu.arch).memory_bytes
+                                                    : kOfH200;
+}
+
 void require_supported(const Gpu& gpu) {
   if (gpu.arch >= kArchitectures.front().arch) return;
   throw Error(ErrorKind::unsupported,

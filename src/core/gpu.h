@@ -41,6 +41,9 @@ std::span<const Architecture> architectures();
 // One that is not known gets figures that every supported card meets.
 const Architecture& architecture_of(int arch);
 
+// Architecture::memory_bytes, or the card's own where that is far from it.
+double memory_bytes_of(const Gpu& gpu);
+
 // Throws ErrorKind::unsupported for a card before Ampere.
 void require_supported(const Gpu& gpu);
 

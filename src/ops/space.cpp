@@ -67,13 +67,15 @@ class Query {
     return rows;
   }
 
-  bool has_row_for(const std::vector<std::int64_t>& values) {
+  Query& restart_with(const std::vector<std::int64_t>& values) {
     sqlite3_reset(statement_.get());
     for (int index = 0; const std::int64_t value : values) {
       sqlite3_bind_int64(statement_.get(), ++index, value);
     }
-    return next();
+    return *this;
   }
+
+  bool has_row_for(const std::vector<std::int64_t>& values) { return restart_with(values).next(); }
 
  private:
   static int must_stop(void* query) {
@@ -103,7 +105,7 @@ class Query {
   std::unique_ptr<sqlite3_stmt, decltype(&sqlite3_finalize)> statement_{nullptr, sqlite3_finalize};
 };
 
-// This thread's. There is about one for each template.
+// This thread's. There are about two for each template.
 Query& prepared(const std::string& sql, const std::string& origin) {
   thread_local std::map<std::string, Query> queries;
   return queries.try_emplace(sql, sql, origin).first->second;
@@ -264,7 +266,12 @@ std::vector<Parameters> Space::points(const Parameters& facts) const {
                 "them, and `compile --winners` takes the winner",
                 origin_, kMostRanked);
   }
-  return select(axes_, facts, kMostRanked);
+  if (watcher) return Query(selection(axes_, "", facts, kMostRanked), origin_).rows();
+  // Each untuned size asks this, and preparing takes twenty times as long as running.
+  std::vector<std::int64_t> values;
+  for (const auto& [name, value] : facts) values.push_back(value);
+  const std::string sql = selection(axes_, bound_point(pinned(facts)), {}, kMostRanked);
+  return prepared(sql, origin_).restart_with(values).rows();
 }
 
 std::size_t Space::count(const Parameters& facts, std::size_t most) const {
@@ -294,7 +301,7 @@ std::optional<Parameters> Space::preferred(const Parameters& facts, const Parame
     if (!prepared(sql, origin_).has_row_for(values)) return std::nullopt;
     return point;
   }
-  std::vector<Parameters> best = select(axes, facts, 1);
+  std::vector<Parameters> best = Query(selection(axes, "", facts, 1), origin_).rows();
   if (best.empty()) return std::nullopt;
   return std::move(best.front());
 }
@@ -386,8 +393,9 @@ std::string Space::legal(const std::string& grid, const Parameters& facts) const
   return sql;
 }
 
-std::vector<Parameters> Space::select(const std::vector<Axis>& axes, const Parameters& facts,
-                                      std::size_t limit) const {
+// The query for the most preferred legal points. `bound` joins columns that are bound later.
+std::string Space::selection(const std::vector<Axis>& axes, const std::string& bound,
+                             const Parameters& facts, std::size_t limit) const {
   std::vector<std::string> columns;
   std::vector<std::string> order;
   order.reserve(preferences_.size() + axes.size());
@@ -396,12 +404,9 @@ std::vector<Parameters> Space::select(const std::vector<Axis>& axes, const Param
     columns.push_back(axis.name);
     order.push_back("_" + axis.name);
   }
-  return Query(
-             fmt::format("SELECT {} FROM (SELECT * FROM {} LIMIT {}) ORDER BY {} LIMIT {}",
-                         fmt::join(columns, ", "), legal(grid_of(axes), facts),
-                         preferences_.empty() ? limit : kMostRanked, fmt::join(order, ", "), limit),
-             origin_)
-      .rows();
+  return fmt::format("SELECT {} FROM (SELECT * FROM {} LIMIT {}) ORDER BY {} LIMIT {}",
+                     fmt::join(columns, ", "), legal(bound + grid_of(axes), facts),
+                     preferences_.empty() ? limit : kMostRanked, fmt::join(order, ", "), limit);
 }
 
 }  // namespace tilewright

@@ -93,8 +93,8 @@ class Space {
   [[nodiscard]] std::string relation(const std::string& grid, const Parameters& facts,
                                      std::size_t derived_count) const;
   [[nodiscard]] std::string legal(const std::string& grid, const Parameters& facts) const;
-  [[nodiscard]] std::vector<Parameters> select(const std::vector<Axis>& axes,
-                                               const Parameters& facts, std::size_t limit) const;
+  [[nodiscard]] std::string selection(const std::vector<Axis>& axes, const std::string& bound,
+                                      const Parameters& facts, std::size_t limit) const;
 
   std::string origin_;
   std::vector<Axis> axes_;

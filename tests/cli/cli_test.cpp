@@ -26,7 +26,7 @@ TEST_F(Cli, QueryGivesATimeOnlyForTheProblemThatWasTimed) {
   EXPECT_EQ(exact["lat_ms"], 0.25);
   EXPECT_EQ(exact["from"]["faster_baseline"]["name"], "cudnn");
 
-  const auto near = run("query " + flux + "seq_len=4300 --json --gpu", {tuned.gpu.name}).json();
+  const auto near = run("query " + flux + "seq_len=4220 --json --gpu", {tuned.gpu.name}).json();
   EXPECT_EQ(near["origin"], "nearest");
   EXPECT_EQ(near["lat_ms"], nullptr);
   EXPECT_EQ(near["from"]["name"], "cuda_attn_L128_bfloat16");

@@ -57,8 +57,9 @@ struct Block {
     buffers = config.at("slots");
     pack = shape.group_size();
     has_queries_in_registers = setting("q_in_registers", 1) != 0;
-    const double registers =
-        strips * (channels / 2 + keys / 2 + (has_queries_in_registers ? query_registers : 0)) + 62;
+    registers =
+        strips * (channels / 2 + keys / 2 + (has_queries_in_registers ? query_registers : 0)) +
+        (is_quantized(precision) ? 8 * strips + keys * 3 / 8 + 34 : 62);
     const double by_registers =
         kRegistersAnSm / (32 * warps * (registers + (shape.has_equal_tiles() ? 0 : 16)));
     const double by_memory = (gpu.shared_bytes + kReservedBytes) /
@@ -70,8 +71,9 @@ struct Block {
   Precision precision;
   bool is_wgmma, cuts, is_persistent, overlaps, has_queries_in_registers;
   double channels, row_bytes, keys, cluster, warps, rows, pack, free_registers;
-  double buffers;       // each for a block of keys or of values
-  double resident = 1;  // blocks an SM
+  double buffers;        // each for a block of keys or of values
+  double registers = 0;  // of a thread; only the portable templates may spill
+  double resident = 1;   // blocks an SM
 };
 
 class Model {
@@ -82,6 +84,7 @@ class Model {
         card_(architecture_of(gpu.arch)),
         costs_(costs),
         sms_(std::max(gpu.sm_count, 2)),
+        memory_bytes_(memory_bytes_of(gpu) * sms_),
         queries_(static_cast<double>(shape.tokens()) / shape.batch),
         lanes_(1.0 * shape.batch * shape.heads / block_.pack),
         row_tiles_(std::ceil(queries_ * block_.pack / (block_.rows * block_.cluster))) {}
@@ -89,7 +92,8 @@ class Model {
   [[nodiscard]] double tiled_call() const {
     const double launch = (block_.is_wgmma ? costs_.wgmma_launch : costs_.mma_launch) +
                           (block_.cluster - 1) * costs_.cluster_launch +
-                          costs_.first_bytes * block_.row_bytes * (block_.rows + block_.keys);
+                          block_.row_bytes * (costs_.first_bytes * (block_.rows + block_.keys) +
+                                              costs_.ring_byte * block_.buffers * block_.keys);
     const double memory = streaming(work_of(shape_).bytes) *
                           (block_.is_wgmma ? costs_.memory_byte : costs_.mma_memory_byte);
     return launch + quantizing() + together(busiest_sm(), memory, costs_.memory_overlap);
@@ -122,11 +126,13 @@ class Model {
   }
 
  private:
-  [[nodiscard]] double streaming(double bytes) const { return bytes / (card_.memory_bytes * sms_); }
+  [[nodiscard]] double streaming(double bytes) const { return bytes / memory_bytes_; }
 
   [[nodiscard]] double key_bytes() const {
     const double used = 2.0 * shape_.head_dim;
-    return used + costs_.padding_byte * (block_.row_bytes - used);
+    const bool is_unaligned = shape_.head_dim % 16 != 0;
+    return (used + costs_.padding_byte * (block_.row_bytes - used)) *
+           (is_unaligned ? costs_.unaligned_byte : 1);
   }
 
   [[nodiscard]] double quantizing() const {
@@ -153,16 +159,18 @@ class Model {
     const int rank = static_cast<int>(b.precision);
     const double byte_products = std::max(rank - 1, 0);  // of the two
     const double scores = b.rows * b.keys;
-    const double tensor = 2 * scores * b.channels *
-                          (2 - byte_products * (1 - costs_.byte_product)) / card_.tensor_flops *
-                          (!b.is_wgmma && card_.arch == 90 ? costs_.mma_on_hopper : 1);
+    const double slowness =
+        b.is_wgmma || card_.arch != 90
+            ? 1
+            : costs_.mma_on_hopper * std::pow(costs_.byte_mma_on_hopper, byte_products);
+    const double tensor =
+        2 * scores * b.channels * (2 - byte_products / 2) / card_.tensor_flops * slowness;
     const std::array by_class{1.0, costs_.relaxed_score, costs_.int8_score, costs_.fp8_score};
     const double element_bytes = 4 - byte_products;  // of a key and a value
     double busy =
         together(products * tensor, score * scores * by_class.at(rank), overlap) + fixed +
         costs_.rescaled_channel * b.rows * b.channels +
-        b.keys * b.channels * element_bytes *
-            (b.is_wgmma ? costs_.wgmma_keys_byte * b.warps / 4 : costs_.mma_keys_byte * b.warps) +
+        b.keys * b.channels * element_bytes * (b.is_wgmma ? 0 : costs_.mma_keys_byte * b.warps) +
         (b.cluster - 1) * costs_.cluster_step;
     if (!b.has_queries_in_registers) {
       busy += 2 * b.rows * b.channels *
@@ -177,15 +185,16 @@ class Model {
     return together(busy, copying, costs_.copy_overlap);
   }
 
+  [[nodiscard]] double tokens() const { return block_.rows * block_.cluster / block_.pack; }
+
   // How many keys a tile visits. A packed batch's sequences count as of their mean length.
   [[nodiscard]] double keys_of_tile(double row_tile) const {
-    const double tokens = block_.rows * block_.cluster / block_.pack;
     const double all = shape_.packed && shape_.page_size == 0
                            ? 1.0 * shape_.total_kv_tokens / shape_.batch
                            : shape_.kv_len;
     const double shift = shape_.top_left ? 0 : all - queries_;
-    const double first = shift + row_tile * tokens;
-    const double after = shift + std::min(queries_, (row_tile + 1) * tokens);
+    const double first = shift + row_tile * tokens();
+    const double after = shift + std::min(queries_, (row_tile + 1) * tokens());
     const double reach = shape_.window > 0 ? shape_.window - 1 : HUGE_VAL;
     const double begin = std::floor(std::max(first - reach, 0.0) / block_.keys) * block_.keys;
     return std::max(std::min(after + (shape_.causal ? 0 : reach), all) - begin, 1.0);
@@ -193,11 +202,12 @@ class Model {
 
   [[nodiscard]] double tile(double row_tile, double a_step) const {
     const Block& b = block_;
-    const double steps = std::ceil(keys_of_tile(row_tile) / b.keys);
+    const double keys = keys_of_tile(row_tile);
+    const double steps = std::ceil(keys / b.keys);
     const bool has_edge = shape_.causal || shape_.window > 0;
     const double ragged = std::fmod(shape_.kv_len, b.keys) > 0 ? 1 : 0;
-    const double masked =
-        std::min(steps, has_edge ? std::ceil(b.rows * b.cluster / b.pack / b.keys) : ragged);
+    const double masked = std::min(
+        steps, has_edge ? steps - std::floor(std::max(keys - tokens(), 0.0) / b.keys) : ragged);
     const double around =
         b.is_wgmma ? costs_.wgmma_tile + costs_.wgmma_tile_channel * b.rows * b.channels +
                          (b.is_persistent ? 0 : costs_.unpersistent_wgmma)
@@ -243,7 +253,8 @@ class Model {
   const Architecture& card_;
   const Costs& costs_;
   double sms_;
-  double queries_;  // of a sequence
+  double memory_bytes_;  // a clock
+  double queries_;       // of a sequence
   double lanes_, row_tiles_;
 };
 
@@ -259,7 +270,11 @@ double expected_clocks(const Shape& shape, const Config& config, const Gpu& gpu,
 
 double expected_clocks(const Shape& shape, const Config& config, const Gpu& gpu) {
   static constexpr Costs kFitted;
-  return expected_clocks(shape, config, gpu, kFitted);
+  // Above this, ptxas spills for some targets and features, which no one card's times can show.
+  constexpr double kSafeRegisters = 224, kCostOfSpilling = 1.3;
+  const bool may_spill =
+      config.template_name != "decode" && Block(shape, config, gpu).registers > kSafeRegisters;
+  return expected_clocks(shape, config, gpu, kFitted) * (may_spill ? kCostOfSpilling : 1);
 }
 
 }  // namespace tilewright::attention
