@@ -150,14 +150,15 @@ TEST(Op, NearnessCountsHowFullTheLastWaveIs) {
   const auto flux = [](int tokens) {
     return attention_with(fmt::format("heads=24 head_dim=128 seq_len={}", tokens));
   };
-  const Config cut = op.default_config(flux(1536), gpu);
+  const Config cut =
+      op.adapt({"hopper", {{"groups", 2}, {"keys", 128}, {"cut", 1}}}, flux(1536), gpu).value();
   Config whole = cut;
   whole.parameters.at("cut") = 0;
   EXPECT_EQ(op.distance(flux(1408), flux(1408), whole, gpu), 0);
   EXPECT_LT(op.distance(flux(1420), flux(1536), cut, gpu),
             op.distance(flux(1420), flux(1408), whole, gpu));
-  EXPECT_GT(op.distance(flux(1400), flux(1536), cut, gpu),
-            op.distance(flux(1400), flux(1408), whole, gpu));
+  EXPECT_GT(op.distance(flux(1416), flux(1408), whole, gpu),
+            10 * op.distance(flux(1400), flux(1408), whole, gpu));
 }
 
 }  // namespace

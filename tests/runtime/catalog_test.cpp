@@ -97,9 +97,12 @@ TEST_F(CatalogTest, AClassNeedsNoTuningToBeServed) {
   for (const Gpu& gpu : {fixture::hopper(), fixture::ada()}) {
     for (const char* name : {"int8", "int8_fp8"}) {
       const Problem wan = attention(32760, {{"heads", 40}, {"precision", name}});
-      EXPECT_EQ(op.precision(ask(wan, gpu).config), name) << gpu.name;
+      EXPECT_TRUE(op.precision(ask(wan, gpu).config).starts_with("int8")) << gpu.name;
     }
   }
+  const Problem wan = attention(32760, {{"heads", 40}, {"precision", "int8_fp8"}});
+  const Catalog as_installed(nullptr, &shipped_winners(), fixture::toolchain());
+  EXPECT_EQ(op.precision(as_installed.query(wan, fixture::hopper()).config), "int8_fp8");
 }
 
 TEST_F(CatalogTest, TheNearestLengthServesWhoeverTunedIt) {

@@ -72,9 +72,18 @@ struct Block {
   bool is_wgmma, cuts, is_persistent, overlaps, has_queries_in_registers;
   double channels, row_bytes, keys, cluster, warps, rows, pack, free_registers;
   double buffers;        // each for a block of keys or of values
-  double registers = 0;  // of a thread; only the portable templates may spill
+  double registers = 0;  // of a thread of the portable templates
   double resident = 1;   // blocks an SM
 };
+
+// ptxas spills these for some targets or features, which no one card's times can show.
+bool may_spill(const Shape& shape, const Config& config, const Gpu& gpu) {
+  if (config.template_name == "decode") return false;
+  const Block block(shape, config, gpu);
+  if (!block.is_wgmma) return block.registers > 224;
+  const bool is_tight = block.warps == 12 || block.free_registers < 8;
+  return is_tight && (shape.softcap || shape.key_mask || shape.window > 0);
+}
 
 class Model {
  public:
@@ -270,11 +279,9 @@ double expected_clocks(const Shape& shape, const Config& config, const Gpu& gpu,
 
 double expected_clocks(const Shape& shape, const Config& config, const Gpu& gpu) {
   static constexpr Costs kFitted;
-  // Above this, ptxas spills for some targets and features, which no one card's times can show.
-  constexpr double kSafeRegisters = 224, kCostOfSpilling = 1.3;
-  const bool may_spill =
-      config.template_name != "decode" && Block(shape, config, gpu).registers > kSafeRegisters;
-  return expected_clocks(shape, config, gpu, kFitted) * (may_spill ? kCostOfSpilling : 1);
+  constexpr double kCostOfSpilling = 1.3;
+  return expected_clocks(shape, config, gpu, kFitted) *
+         (may_spill(shape, config, gpu) ? kCostOfSpilling : 1);
 }
 
 }  // namespace tilewright::attention
