@@ -3,6 +3,7 @@
 // (configs/spaces/attention/). Sizes and strides are not here: they arrive in parameters.cuh.
 #pragma once
 
+#include "attention/parameters.cuh"
 #include "attention/variants/variant.cuh"
 #include "common/ptx/convert.cuh"
 
@@ -29,6 +30,20 @@ constexpr int kPageSize = TW_PAGE_SIZE;  // keys in a page of the cache; 0 if it
 constexpr bool kPacked = TW_PACKED;      // sequences of several lengths lie end to end (varlen)
 constexpr bool kLse = TW_LSE;            // each row's log-sum-exp is an output
 
+// A dense mask, and the type of its elements.
+constexpr bool kMask = TW_MASK;
+constexpr int kMaskBytes = TW_MASK_BYTES;  // 1: bool; 2: kElement, added; 4: fp32, added
+
+// Whole blocks of queries and keys are hidden, by a table of them or by FlexAttention's lists.
+constexpr bool kBlockLists = TW_BLOCK_LISTS;
+constexpr bool kBlockMask = TW_BLOCK_MASK || kBlockLists;
+constexpr int kBlockM = TW_BLOCK_M, kBlockN = TW_BLOCK_N;
+
+// Whether a launch lists each tile's KV blocks first. See sparse/launches.cuh.
+constexpr bool kListed = kMask || kBlockMask;
+
+constexpr bool kUserVariant = TW_VARIANT;
+
 // Whether the host may split tiles between CTAs. It can only if every tile sees the same keys.
 constexpr bool kStreamK = TW_EQUAL_TILES;
 
@@ -47,6 +62,17 @@ constexpr int kPartialBytes = TW_PARTIAL_BYTES;    // of scratch, for a CTA's st
 constexpr bool kMayRetry = TW_MAY_RETRY;           // a lazy softmax can overflow the output
 static_assert(kTileM % 16 == 0 && kTileN % 16 == 0 && kGroupSize % kPackedHeads == 0);
 
+// The rows of a WorkTile, which the CTAs of a cluster share.
+#ifdef TW_CLUSTER
+constexpr int kWorkRows = kTileM * TW_CLUSTER;
+#else
+constexpr int kWorkRows = kTileM;
+#endif
+
+#ifdef TW_CTAS_PER_SM
+constexpr int kCtasPerSm = TW_CTAS_PER_SM;  // that must fit, which bounds the registers
+#endif
+
 // How many steps of 16 keys of P·V are a commit group of their own. See sm90/mainloop.cuh.
 constexpr int kEarlySteps = TW_EARLY_STEPS;
 
@@ -56,10 +82,6 @@ constexpr int kEarlySteps = TW_EARLY_STEPS;
 constexpr int kSlots = TW_SLOTS;       // buffers in the ring, each for a block of keys or of values
 constexpr int kWarpTiles = TW_STRIPS;  // tiles of 16 rows that a warp takes
 static_assert(kTileM == 16 * kWarpTiles * kThreads / 32);
-#endif
-
-#ifdef TW_CTAS_PER_SM
-constexpr int kCtasPerSm = TW_CTAS_PER_SM;  // that must fit, which bounds the registers
 #endif
 
 #ifdef TW_ADMITS_EARLY

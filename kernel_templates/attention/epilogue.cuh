@@ -13,7 +13,11 @@ DEVICE float normalizer(float sum) { return sum == 0 ? 0 : __fdividef(1, sum); }
 
 DEVICE float log_sum_exp(float row_max, float sum, float scale) {
   constexpr float kLn2 = 0.69314718F;
-  return sum == 0 ? minus_infinity() : fmaf(row_max, scale, __log2f(sum)) * kLn2;
+  if (sum == 0) return minus_infinity();
+  if (kAdditiveMask && row_max == Softmax::kNoMax) return kLeastBias;  // unscaling cut it short
+  // In powers of 2, a row of the least bias would overflow.
+  if (kAdditiveMask || kUserVariant) return fmaf(row_max, scale * kLn2, __log2f(sum) * kLn2);
+  return fmaf(row_max, scale, __log2f(sum)) * kLn2;
 }
 
 DEVICE RowResult finish_row(float row_max, float sum, const AttentionParameters& p,

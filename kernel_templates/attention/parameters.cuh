@@ -3,6 +3,8 @@
 
 #include "attention/mask.cuh"
 #include "attention/scheduler.cuh"
+#include "attention/sparse/parameters.cuh"
+#include "attention/variants/arguments.cuh"
 
 namespace tilewright::kernel {
 
@@ -16,6 +18,12 @@ struct KeyMaskParameters {
   KeyMaskSummary* summaries;
   u32* bits;
   int words;  // of bits, a sequence
+
+  // For a sequence with holes: its KV blocks that hold an attended key, and for each of all its
+  // blocks, how many of those come before.
+  u32* entries;
+  int* ranks;
+  int capacity;  // of both, a sequence
 };
 
 // Where a stream-K partial waits for its next CTA. Scratch arrives uninitialised, so a flag
@@ -37,14 +45,6 @@ struct SplitKvParameters {
   float* statistics;
 };
 
-constexpr int kMaxVariants = 4;
-
-// What a call passes to one variant.
-struct VariantArguments {
-  Elements tensor;
-  float scalars[2];
-};
-
 struct AttentionParameters {
   Rows q, k, v, out;  // pages stand in the place of the batch; a packed batch has a stride of 0
   float* lse;
@@ -59,14 +59,17 @@ struct AttentionParameters {
   int total_tokens;     // of a packed batch, padding included
   Divisor head_groups;  // a sequence's sets of packed heads
   float scale_log2;     // `scale` times log2(e)
-  float scale;
+  float scale, inverse_scale;
 
   TileOrder order;
   TileScheduler scheduler;
   KeyMaskParameters key_mask;
   StreamKParameters stream_k;
   SplitKvParameters split;
-  VariantArguments variants[kMaxVariants];
+  MaskParameters mask;
+  BlockMaskParameters block_mask;
+  ListParameters lists;
+  AllVariantArguments variants;
 };
 
 struct TmaParameters {

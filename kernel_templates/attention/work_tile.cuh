@@ -12,7 +12,7 @@ namespace tilewright::kernel {
 constexpr u32 kPageKeys = max(kPageSize, 1);
 
 // If not, a CTA can find its tile before earlier kernels have ended.
-constexpr bool kTileReadsMemory = kPacked || kKvLens || kKeyMask;
+constexpr bool kTileReadsMemory = kPacked || kKvLens || kKeyMask || kListed;
 
 // Caches and packed batches have slots that hold no key of the sequence: unused, freed or
 // another's.
@@ -27,19 +27,21 @@ struct WorkTile {
   bool has_holes;  // in its padding mask
   KvBlocks kv_blocks;
 
-  DEVICE WorkTile(const AttentionParameters& p, int number, int rows) {
-    const TileCoord coord = p.order.coord(number);
+  // With every block that its rows' spans reach.
+  DEVICE WorkTile(const AttentionParameters& p, TileCoord coord) {
     batch = p.head_groups.quotient(coord.batch_head);
     first_head = p.head_groups.remainder(coord.batch_head) * kPackedHeads;
     kv_head = u32(first_head) / kGroupSize;
     first_token = first_key = 0;
-    first_row = coord.row_tile * rows;
+    first_row = coord.row_tile * kWorkRows;
     int stored_keys = p.kv_len, tokens = p.seq_len;
     if constexpr (kPacked) {
-      batch = sequence_of_row_tile(p.cu_seqlens_q, p.batch, coord.row_tile, kPackedHeads, rows);
+      batch =
+          sequence_of_row_tile(p.cu_seqlens_q, p.batch, coord.row_tile, kPackedHeads, kWorkRows);
       first_token = p.cu_seqlens_q[batch];
       tokens = p.cu_seqlens_q[batch + 1] - first_token;
-      first_row = (coord.row_tile - first_row_tile(batch, first_token, kPackedHeads, rows)) * rows;
+      first_row = (coord.row_tile - first_row_tile(batch, first_token, kPackedHeads, kWorkRows)) *
+                  kWorkRows;
       if (first_row < 0) tokens = first_row = 0;  // before a first sequence that starts late
       if constexpr (kPageSize == 0) {
         first_key = p.cu_seqlens_k[batch];
@@ -56,21 +58,46 @@ struct WorkTile {
       mask.keys = {summary.keys.begin, min(summary.keys.end, stored_keys)};
       has_holes = summary.has_holes;
     }
+    if constexpr (kListed) mask.keys.end = min(mask.keys.end, p.lists.keys);
     readable = {0, stored_keys};
     if constexpr (kHasStraySlots) {
       readable = {mask.seen_by(0).begin, mask.seen_by(tokens - 1).end};
     }
-    const Span queries{token_of(first_row),
-                       ceil_div(min(first_row + rows, rows_end), kPackedHeads)};
-    const Span unmasked = mask.seen_by_all(queries);
-    kv_blocks = {kPacked && first_row >= rows_end ? Span{0, 0} : mask.blocks_seen(queries, kTileN),
-                 unmasked};
+    const Span unmasked = mask.seen_by_all(queries());
+    kv_blocks = {
+        kPacked && first_row >= rows_end ? Span{0, 0} : mask.blocks_seen(queries(), kTileN),
+        unmasked};
   }
 
-  DEVICE WorkTile(const AttentionParameters& p, const WorkItem& item, int rows)
-      : WorkTile(p, item.tile, rows) {
+  // With only those that a list keeps.
+  DEVICE WorkTile(const AttentionParameters& p, int number) : WorkTile(p, coord_of(p, number)) {
+    if constexpr (kListed) {
+      const int list = list_of(p, coord_of(p, number)), first = list * p.lists.capacity;
+      kv_blocks.follow(p.lists.entries, {first, first + p.lists.counts[list]});
+    } else if (kKeyMask && has_holes) {
+      const int first = batch * p.key_mask.capacity;
+      const int* ranks = p.key_mask.ranks + first;
+      kv_blocks.follow(p.key_mask.entries + first,
+                       {ranks[kv_blocks.begin()], ranks[kv_blocks.end()]});
+    }
+  }
+
+  DEVICE WorkTile(const AttentionParameters& p, const WorkItem& item) : WorkTile(p, item.tile) {
     kv_blocks.keep_within(item.positions);
     if (item.is_retry) kv_blocks.mask_every_block();
+  }
+
+  static DEVICE TileCoord coord_of(const AttentionParameters& p, int number) {
+    return kListed && p.lists.order != nullptr ? p.lists.order[number] : p.order.coord(number);
+  }
+
+  static DEVICE int list_of(const AttentionParameters& p, TileCoord coord) {
+    return p.head_groups.quotient(coord.batch_head) * p.lists.batch_stride +
+           p.head_groups.remainder(coord.batch_head) * p.lists.head_stride + coord.row_tile;
+  }
+
+  DEVICE Span queries() const {
+    return {token_of(first_row), ceil_div(min(first_row + kWorkRows, rows_end), kPackedHeads)};
   }
 
   DEVICE bool is_retry() const { return kv_blocks.masks_every_block(); }

@@ -3,6 +3,7 @@
 #include "attention/variants/variant.cuh"
 #include "check/parameters.cuh"
 #include "common/elements.cuh"
+#include "common/ptx/basic.cuh"
 
 namespace tilewright::kernel {
 
@@ -39,6 +40,35 @@ DEVICE bool sees(const AttentionReferenceParameters& p, int sequence, int positi
   return !p.key_mask || p.key_mask[sequence * p.kv_len + key] != 0;
 }
 
+DEVICE float bias_at(const AttentionReferenceParameters& p, RowIndex at, int key) {
+  if (!p.mask.data) return 0;
+  char* element = p.mask.at(at.batch, at.head, at.query, key);
+  if (p.mask_type == Type::boolean) return *element != 0 ? 0 : minus_infinity();
+  return load({element, p.mask_type}, 0);
+}
+
+enum class Block { hidden, partial, full };
+
+DEVICE Block block_at(const AttentionReferenceParameters& p, RowIndex at, int key) {
+  const int row = at.query / p.block_m, column = key / p.block_n;
+  if (p.block_mask.data) {
+    return *p.block_mask.at(at.batch, at.head, row, column) != 0 ? Block::partial : Block::hidden;
+  }
+  if (!p.partial_blocks.counts.data) return Block::partial;
+  const auto is_in = [&](const BlockIndexes& list) {
+    const auto read = [&](const Matrices& from, int i) {
+      return *reinterpret_cast<const int*>(from.at(at.batch, at.head, row, i));
+    };
+    for (int i = 0; i < list.most && i < read(list.counts, 0); ++i) {
+      if (read(list.indexes, i) == column) return true;
+    }
+    return false;
+  };
+  return is_in(p.full_blocks)      ? Block::full
+         : is_in(p.partial_blocks) ? Block::partial
+                                   : Block::hidden;
+}
+
 DEVICE float sum_over_warp(float value) {
   for (int apart = 16; apart > 0; apart /= 2) value += __shfl_xor_sync(~0U, value, apart);
   return value;
@@ -63,26 +93,35 @@ extern "C" __global__ void reference(const __grid_constant__ AttentionReferenceP
   float q[kChannelsPerLane] = {}, sums[kChannelsPerLane] = {}, total = 0;
   for_each_channel(p.head_dim,
                    [&](int i, int channel) { q[i] = load(p.q, i64(row) * p.head_dim + channel); });
+  const ActiveVariants::Row prepared = ActiveVariants::prepare(at, p.variants);
+  float most = minus_infinity();
+  Block block = Block::hidden;
 #pragma unroll 1
   for (int key = 0; key < sequence.keys; ++key) {
-    if (!sees(p, sequence.index, position, key)) continue;
-    if (!ActiveVariants::is_visible(at, key, p.variants)) continue;
+    if (key % p.block_n == 0) block = block_at(p, at, key);
+    if (block == Block::hidden || !sees(p, sequence.index, position, key)) continue;
+    if (block == Block::partial && !ActiveVariants::is_visible(prepared, key, p.variants)) continue;
+    const float bias = bias_at(p, at, key);
+    if (bias == minus_infinity()) continue;
     const i64 kv_row = slot_of(p, sequence, key) * p.kv_heads + kv_head;
     float product = 0;
     for_each_channel(p.head_dim, [&](int i, int channel) {
       product += q[i] * load(p.k, kv_row * p.head_dim + channel);
     });
     const float score =
-        ActiveVariants::score({sum_over_warp(product), p.scale}, at, key, p.variants);
-    const float weight = __expf(score);  // the check's scores are small, so none overflows
-    total += weight;
+        ActiveVariants::score({sum_over_warp(product), p.scale}, prepared, key, p.variants) + bias;
+    if (score == minus_infinity()) continue;
+    const float fade = __expf(most - fmaxf(most, score));
+    most = fmaxf(most, score);
+    const float weight = __expf(score - most);
+    total = total * fade + weight;
     for_each_channel(p.head_dim_v, [&](int i, int channel) {
-      sums[i] += weight * load(p.v, kv_row * p.head_dim_v + channel);
+      sums[i] = sums[i] * fade + weight * load(p.v, kv_row * p.head_dim_v + channel);
     });
   }
 
-  const RowResult result =
-      ActiveVariants::finish_row({total > 0 ? 1 / total : 0, __logf(total)}, at, p.variants);
+  const RowResult result = ActiveVariants::finish_row(
+      {total == 0 ? 0 : 1 / total, most + __logf(total)}, at, p.variants);
   for_each_channel(p.head_dim_v, [&](int i, int channel) {
     store(p.out, i64(row) * p.head_dim_v + channel, sums[i] * result.factor);
   });

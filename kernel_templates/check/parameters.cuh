@@ -29,8 +29,9 @@ struct CompareParameters {
   Elements actual, expected;
   i64 count;
   float rtol, atol;
-  float span_l1;  // unless 0, the most relative L1 error of a span
-  u32* bad_span;  // the number of any span that fails, from 1
+  float span_l1;    // unless 0, the most relative L1 error of a span
+  int excuses_nan;  // where it is expected
+  u32* bad_span;    // the number of any span that fails, from 1
 };
 
 struct AttentionReferenceParameters {
@@ -45,7 +46,12 @@ struct AttentionReferenceParameters {
   int page_size, pages_per_sequence;
   int causal, top_left, window;
   float scale;
-  VariantArguments variants[kMaxVariants];
+  Matrices mask;  // of any strides, as are the block mask and its lists
+  Type mask_type;
+  Matrices block_mask;
+  BlockIndexes partial_blocks, full_blocks;
+  int block_m, block_n;
+  AllVariantArguments variants;
 };
 
 // Of q or of k.

@@ -50,8 +50,9 @@ extern "C" __global__ void compare(const __grid_constant__ CompareParameters p) 
       passes &= load_whole(p.actual, i) == load_whole(p.expected, i);
       continue;
     }
-    // NaN never passes, and an infinity only where the same one is expected.
+    // An infinity passes only where the same one is expected.
     const float actual = load(p.actual, i), expected = load(p.expected, i);
+    if (p.excuses_nan && expected != expected) continue;
     const float error = actual == expected ? 0 : fabsf(actual - expected);
     const float size = fabsf(expected) <= kLargest ? fabsf(expected) : 0;
     passes &= error <= p.atol + p.rtol * size;

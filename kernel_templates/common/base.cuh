@@ -20,6 +20,8 @@ PORTABLE constexpr int min(int a, int b) { return a < b ? a : b; }
 PORTABLE constexpr int max(int a, int b) { return a > b ? a : b; }
 PORTABLE constexpr int ceil_div(int n, int d) { return (u32(n) + u32(d) - 1) / u32(d); }
 
+PORTABLE constexpr int gcd(int a, int b) { return b == 0 ? a : gcd(b, a % b); }
+
 // [begin, end)
 struct Span {
   int begin, end;
@@ -50,6 +52,17 @@ struct Rows {
 
   PORTABLE char* at(int batch, int token, int head) const {
     return data + batch * batch_stride + token * token_stride + head * head_stride;
+  }
+};
+
+// A [batch, head, row, column] tensor. Strides are in bytes, and 0 along an axis that is broadcast.
+struct Matrices {
+  char* data;
+  i64 batch_stride, head_stride, row_stride, column_stride;
+
+  PORTABLE char* at(int batch, int head, int row, int column = 0) const {
+    return data + batch * batch_stride + head * head_stride + row * row_stride +
+           column * column_stride;
   }
 };
 

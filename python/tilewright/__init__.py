@@ -3,6 +3,7 @@
 from tilewright import _native
 from tilewright._attention import attention
 from tilewright._counts import Counts, counts, reset_counts
+from tilewright._flex_attention import flex_attention
 from tilewright._integrations import imports as _imports
 from tilewright._integrations import transformers as _transformers
 from tilewright._integrations.patch import Patch, patch
@@ -21,6 +22,7 @@ __all__ = [
     "attention",
     "choose_precision",
     "counts",
+    "flex_attention",
     "patch",
     "query",
     "reload",

@@ -8,6 +8,12 @@ from torch import Tensor
 from tilewright import _inputs, _native, _ops
 
 
+def _sides(block_size: tuple[int, int]) -> tuple[int, int]:
+    if not isinstance(block_size, (tuple, list)) or len(block_size) != 2:
+        raise ValueError(f"block_size must be a pair such as (128, 128), not {block_size!r}")
+    return block_size
+
+
 @overload
 def attention(
     q: Tensor,
@@ -21,6 +27,9 @@ def attention(
     window: int | None = ...,
     softcap: float | None = ...,
     sinks: Tensor | None = ...,
+    mask: Tensor | None = ...,
+    block_mask: Tensor | None = ...,
+    block_size: tuple[int, int] = ...,
     key_mask: Tensor | None = ...,
     kv_lens: Tensor | None = ...,
     cu_seqlens_q: Tensor | None = ...,
@@ -45,6 +54,9 @@ def attention(
     window: int | None = ...,
     softcap: float | None = ...,
     sinks: Tensor | None = ...,
+    mask: Tensor | None = ...,
+    block_mask: Tensor | None = ...,
+    block_size: tuple[int, int] = ...,
     key_mask: Tensor | None = ...,
     kv_lens: Tensor | None = ...,
     cu_seqlens_q: Tensor | None = ...,
@@ -68,6 +80,9 @@ def attention(
     window: int | None = None,
     softcap: float | None = None,
     sinks: Tensor | None = None,
+    mask: Tensor | None = None,
+    block_mask: Tensor | None = None,
+    block_size: tuple[int, int] = (128, 128),
     key_mask: Tensor | None = None,
     kv_lens: Tensor | None = None,
     cu_seqlens_q: Tensor | None = None,
@@ -91,6 +106,10 @@ def attention(
         window: Hides the keys that are this far from the query, or farther.
         softcap: Scores become softcap * tanh(score / softcap), before masking.
         sinks: [heads], in fp32 or q's dtype: one more logit in each row's softmax, of value 0.
+        mask: Broadcasts to [batch, heads, seq_len, kv_len], with any strides. If it is bool, True
+            attends. In q's dtype or fp32, it is added to the scaled scores.
+        block_mask: bool [batch or 1, heads or 1, rows of blocks, columns of blocks]; True attends.
+        block_size: A block's queries and keys, each 64 or 128.
         key_mask: bool [batch, kv_len]; True attends.
         kv_lens: int32 [batch]; how many of each sequence's key slots are in use.
         cu_seqlens_q: int32 [batch + 1], where each sequence starts. It makes the batch packed.
@@ -115,25 +134,30 @@ def attention(
         and (
             (q.requires_grad or k.requires_grad or v.requires_grad)
             or (sinks is not None and sinks.requires_grad)
+            or (mask is not None and mask.requires_grad)
         )
     ):
-        _inputs.refuse_derivatives("attention", q=q, k=k, v=v, sinks=sinks)
+        _inputs.refuse_derivatives("attention", q=q, k=k, v=v, sinks=sinks, mask=mask)
     if torch.is_autocast_enabled():
         q, k, v = _inputs.autocast(q, k, v)
         if sinks is not None and sinks.dtype != q.dtype:
             sinks = sinks.float()
+        if mask is not None and mask.is_floating_point() and mask.dtype != q.dtype:
+            mask = mask.float()
     try:
         # PyTorch's dispatcher charges for each argument, so the usual call has an op with few.
         if (
             (window is None and softcap is None and key_mask is None and kv_lens is None)
             and (cu_seqlens_q is None and cu_seqlens_k is None and block_table is None)
-            and (sinks is None and not top_left and not return_lse)
+            and (sinks is None and mask is None and block_mask is None)
+            and not (top_left or return_lse)
         ):
             return _ops.attention(q, k, v, causal, scale, precision)
         outputs = _ops.general_attention(
             *(q, k, v, causal, scale, precision, top_left, window, softcap, key_mask, kv_lens),
             *(cu_seqlens_q, cu_seqlens_k, 0 if max_seq_len is None else max_seq_len),
             *(0 if max_kv_len is None else max_kv_len, block_table, return_lse, False, sinks),
+            *((mask,) if block_mask is None else (mask, block_mask, *_sides(block_size))),
         )
     except RuntimeError as error:
         _native.raise_with_its_own_type(error)

@@ -91,6 +91,14 @@ def check_problem(problem: str, *scalars: float) -> None:
     _check(_library.tw_check(problem.encode(), values, ctypes.c_size_t(len(scalars))))
 
 
+@functools.lru_cache(maxsize=1024)
+def add_variant(source: str) -> str:
+    """Gives the name by which the ops know it."""
+    name = ctypes.c_char_p()
+    _check(_library.tw_add_variant(source.encode(), ctypes.byref(name)))
+    return (name.value or b"").decode()
+
+
 def check_device(index: int) -> None:
     """Raises unless a kernel can be compiled for this device, and loaded."""
     _check(_library.tilewright_check_device(index))

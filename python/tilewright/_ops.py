@@ -13,6 +13,7 @@ _namespace = torch.ops.tilewright
 attention: Callable[..., Tensor] = _namespace.attention.default
 general_attention: Callable[..., list[Tensor]] = _namespace.general_attention.default
 sdpa: Callable[..., Tensor] = _namespace.sdpa.default
+flex_attention: Callable[..., list[Tensor]] = _namespace.flex_attention.default
 rotary: Callable[..., list[Tensor]] = _namespace.rotary.default
 rotary_in_place: Callable[..., None] = _namespace.rotary_in_place.default
 
@@ -49,12 +50,24 @@ def _order_in_memory(tensor: Tensor) -> list[int]:
     return [*reversed(order), 3]
 
 
+def _empty_output(query: Tensor, value: Tensor, order: list[int]) -> Tensor:
+    shape = (*query.shape[:3], value.size(3))
+    return torch.empty_permuted(shape, order, dtype=query.dtype, device=query.device)
+
+
 def empty_sdpa_output(query: Tensor, key: Tensor, value: Tensor, *rest: object) -> Tensor:
     wanted = _argument(sdpa, "output_order", (query, key, value, *rest))
     if wanted == HEADS_FIRST or any(x.stride(3) != 1 for x in (query, key, value)):
-        return query.new_empty(query.shape)
+        return _empty_output(query, value, [0, 1, 2, 3])
     order = [0, 2, 1, 3] if wanted == TOKENS_FIRST else _order_in_memory(query)
-    return torch.empty_permuted(query.shape, order, dtype=query.dtype, device=query.device)
+    return _empty_output(query, value, order)
+
+
+def empty_flex_outputs(
+    query: Tensor, _key: Tensor, value: Tensor, _scale: float | None, return_lse: bool, *_: object
+) -> list[Tensor]:
+    out = _empty_output(query, value, _order_in_memory(query))
+    return [out, query.new_empty(query.shape[:3], dtype=torch.float32)] if return_lse else [out]
 
 
 def _fake_rotary(q: Tensor, k: Tensor | None, *_: object) -> list[Tensor]:
@@ -64,5 +77,6 @@ def _fake_rotary(q: Tensor, k: Tensor | None, *_: object) -> list[Tensor]:
 torch.library.register_fake("tilewright::attention", _fake_attention)
 torch.library.register_fake("tilewright::general_attention", _fake_general_attention)
 torch.library.register_fake("tilewright::sdpa", empty_sdpa_output)
+torch.library.register_fake("tilewright::flex_attention", empty_flex_outputs)
 torch.library.register_fake("tilewright::rotary", _fake_rotary)
 torch.library.register_fake("tilewright::rotary_in_place", lambda *_: None)

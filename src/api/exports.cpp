@@ -9,6 +9,7 @@
 
 #include "api/call.h"
 #include "api/tune.h"
+#include "ops/attention/user_variant.h"
 #include "ops/registry.h"
 #include "runtime/problem_text.h"
 #include "runtime/runtime.h"
@@ -220,6 +221,13 @@ TwStatus tw_check(const char* problem, const double* scalars, size_t scalar_coun
     const TwArguments given{nullptr, 0, scalars, scalar_count};
     tilewright::find_op(parsed.op).check_scalars(parsed,
                                                  read_call({"", {}, TW_HOST, false}, &given));
+  });
+}
+
+TwStatus tw_add_variant(const char* source, const char** name) {
+  return guarded([&] {
+    *required(name, "name") = nullptr;
+    *name = tilewright::attention::add_variant(required(source, "source")).name.c_str();
   });
 }
 

@@ -3,8 +3,12 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include <fmt/core.h>
 #include <array>
+
 #include <cstdlib>
+#include <fstream>
+#include <random>
 
 namespace tilewright {
 namespace {
@@ -33,5 +37,20 @@ std::filesystem::path xdg_folder(const char* variable, const char* in_home) {
 }
 
 std::filesystem::path cache_folder() { return xdg_folder("XDG_CACHE_HOME", ".cache"); }
+
+bool replace_file(const std::filesystem::path& path, std::string_view bytes) {
+  std::error_code error;
+  std::filesystem::create_directories(path.parent_path(), error);
+  const std::string draft = fmt::format("{}.{:08x}.part", path.string(), std::random_device{}());
+  std::ofstream file(draft, std::ios::binary);
+  file << bytes;
+  file.close();
+  if (file) {
+    std::filesystem::rename(draft, path, error);
+    if (!error) return true;
+  }
+  std::filesystem::remove(draft, error);
+  return false;
+}
 
 }  // namespace tilewright

@@ -8,7 +8,6 @@
 #include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
-#include <random>
 #include <sstream>
 #include <utility>
 #include <vector>
@@ -44,17 +43,7 @@ std::optional<Compiled> decode(std::string_view bytes) {
 }
 
 void publish(const fs::path& path, const std::string& bytes) {
-  std::error_code error;
-  fs::create_directories(path.parent_path(), error);
-  const fs::path draft = fmt::format("{}.{:08x}.part", path.string(), std::random_device{}());
-  std::ofstream file(draft, std::ios::binary);
-  file << bytes;
-  file.close();
-  if (file) {
-    fs::rename(draft, path, error);
-    if (!error) return;
-  }
-  fs::remove(draft, error);
+  if (replace_file(path, bytes)) return;
   logger().warn("cannot write to {}: this kernel will be compiled and checked again next time",
                 path.parent_path().string());
 }

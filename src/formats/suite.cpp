@@ -44,8 +44,12 @@ std::int64_t parse_seed(std::string_view text) {
   return seed;
 }
 
+// Where the files that a workload names are sought. A workload from elsewhere may name none.
+using Folder = std::optional<std::string>;
+
 // The name stays empty if none is given.
-Workload parse_workload(const Op& op, Values typed) {
+Workload parse_workload(const Op& op, Values typed, const Folder& folder) {
+  if (folder) op.read_files(typed, *folder);
   Workload workload;
   workload.name = take(typed, "name").value_or("");
   if (workload.name.size() > kMaxNameBytes) {
@@ -74,7 +78,7 @@ Values values_of(const Field& object) {
   return values;
 }
 
-Workload read_workload(const nlohmann::ordered_json& json, Values defaults) {
+Workload read_workload(const nlohmann::ordered_json& json, Values defaults, const Folder& folder) {
   Values typed = values_of(Field(json));
   std::optional<std::string> op_name = take(defaults, "op");
   if (auto own = take(typed, "op")) op_name = std::move(own);
@@ -88,7 +92,7 @@ Workload read_workload(const nlohmann::ordered_json& json, Values defaults) {
     if (std::ranges::any_of(typed, spells_key)) std::erase_if(defaults, spells_key);
   }
   typed.merge(defaults);
-  return named(parse_workload(op, std::move(typed)));
+  return named(parse_workload(op, std::move(typed), folder));
 }
 
 // The document with its own keys in lower case. `text` is what it was parsed from.
@@ -122,7 +126,7 @@ void check_outline(const Field& document) {
 
 // `lines` has the line on which each workload opens.
 Suite read_suite(const Field& document, const std::vector<std::size_t>& lines,
-                 const std::string& origin) {
+                 const std::string& origin, const Folder& folder) {
   check_outline(document);
   const std::optional<Field> given_defaults = document.find("defaults");
   const Values defaults = given_defaults ? values_of(*given_defaults) : Values{};
@@ -132,7 +136,7 @@ Suite read_suite(const Field& document, const std::vector<std::size_t>& lines,
   auto line = lines.begin();
   for (const nlohmann::ordered_json& json : document.at("workloads").json()) {
     try {
-      Workload workload = read_workload(json, defaults);
+      Workload workload = read_workload(json, defaults, folder);
       if (const auto [first, is_new] = line_of_name.emplace(workload.name, *line); !is_new) {
         throw Error(ErrorKind::usage, "'{}' is already on line {}", workload.name, first->second);
       }
@@ -224,7 +228,7 @@ Suite suite_of(const Op& op, const std::string& origin) {
     Suite result;
     for (std::size_t index = 0; const nlohmann::ordered_json& json : suite["workloads"]) {
       try {
-        result.workloads.push_back(read_workload(json, defaults));
+        result.workloads.push_back(read_workload(json, defaults, {}));
       } catch (const Error& error) {
         result.errors.push_back(
             fmt::format("{}: 'workloads[{}]': {}", origin, index, error.what()));
@@ -239,7 +243,7 @@ Suite suite_of(const Op& op, const std::string& origin) {
 
 }  // namespace
 
-Suite parse_suite(std::string_view json, const std::string& origin) {
+Suite parse_suite(std::string_view json, const std::string& origin, const Folder& folder) {
   try {
     if (json.size() > kMaxSuiteBytes) {
       throw Error(ErrorKind::usage, "a suite may have at most {} bytes", kMaxSuiteBytes);
@@ -250,7 +254,7 @@ Suite parse_suite(std::string_view json, const std::string& origin) {
           if (depth == kWorkloadDepth) lines.push_back(line);
         });
     const nlohmann::ordered_json outline = with_known_keys(document, json);
-    return read_suite(Field(outline), lines, origin);
+    return read_suite(Field(outline), lines, origin, folder);
   } catch (const JsonError& error) {
     throw Error(ErrorKind::usage, "{}:{}: {}", origin, error.line(), error.what());
   } catch (const Error& error) {
@@ -276,7 +280,9 @@ Suite load_suite(const std::string& name_or_path) {
   }
   const std::string text = read_text(name_or_path);
   const Op* op = add_if_manifest(name_or_path, text);
-  return op != nullptr ? suite_of(*op, name_or_path) : parse_suite(text, name_or_path);
+  return op != nullptr ? suite_of(*op, name_or_path)
+                       : parse_suite(text, name_or_path,
+                                     std::filesystem::path(name_or_path).parent_path().string());
 }
 
 std::vector<std::string> shipped_suite_names() {
@@ -322,7 +328,7 @@ Suite suite_from_words(std::span<const std::string> words) {
     throw Error(ErrorKind::usage, "'{}' is a suite, so '{}' cannot follow it", first, words[1]);
   }
   if (op == nullptr) op = &find_op(first);
-  return {{named(parse_workload(*op, parse_assignments(words.subspan(1))))}, {}};
+  return {{named(parse_workload(*op, parse_assignments(words.subspan(1)), ""))}, {}};
 }
 
 }  // namespace tilewright

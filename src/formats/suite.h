@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,8 +19,10 @@ struct Suite {
   std::vector<std::string> errors;
 };
 
-// `origin` names the JSON in errors. Throws ErrorKind::usage if it is no suite at all.
-Suite parse_suite(std::string_view json, const std::string& origin);
+// `origin` names the JSON in errors. Throws ErrorKind::usage if it is no suite at all. Only with a
+// `folder` may a workload name a file, whose path starts there.
+Suite parse_suite(std::string_view json, const std::string& origin,
+                  const std::optional<std::string>& folder = {});
 
 // A shipped suite of that name, else a file.
 Suite load_suite(const std::string& name_or_path);

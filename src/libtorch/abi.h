@@ -27,6 +27,9 @@ inline constexpr std::uint64_t kAbiVersion = std::uint64_t{2} << 56 | std::uint6
   X(aoti_torch_library_def, Status, Handle, const char*)                                         \
   X(torch_new_list_reserve_size, Status, std::size_t, Handle*)                                   \
   X(torch_list_push_back, Status, Handle, Slot)                                                  \
+  X(torch_list_size, Status, Handle, std::size_t*)                                               \
+  X(torch_list_get_item, Status, Handle, std::size_t, Slot*)                                     \
+  X(torch_delete_list, Status, Handle)                                                           \
   X(torch_string_c_str, Status, Handle, const char**)                                            \
   X(torch_string_length, Status, Handle, std::size_t*)                                           \
   X(torch_delete_string, Status, Handle)                                                         \

@@ -59,6 +59,18 @@ Value unbox(Slot slot) {
     std::string text(bytes, length);
     abi().torch_delete_string(handle);
     return text;
+  } else if constexpr (requires(Value list) { list.reserve(0); }) {
+    auto* const handle = reinterpret_cast<Handle>(slot);
+    std::size_t size = 0;
+    abi().torch_list_size(handle, &size);
+    Value items;
+    items.reserve(size);
+    for (Slot item = 0; items.size() < size;) {
+      abi().torch_list_get_item(handle, items.size(), &item);
+      items.push_back(unbox<typename Value::value_type>(item));
+    }
+    abi().torch_delete_list(handle);
+    return items;
   } else {
     if (slot == 0) return std::nullopt;
     const Slot* const held = reinterpret_cast<Slot*>(slot);

@@ -16,7 +16,7 @@ std::string_view dtype_name(DType dtype);
 int dtype_bytes(DType dtype);
 DType parse_dtype(std::string_view name);
 
-inline constexpr int kMaxRank = 4;
+inline constexpr int kMaxRank = 6;
 
 // Device memory that the caller owns. Strides count elements. Rank 0 means absent.
 struct TensorView {
@@ -29,8 +29,8 @@ struct TensorView {
 
 // What one call passes. An op numbers its own slots: see `Op::buffers`.
 struct Arguments {
-  static constexpr std::size_t kMaxTensors = 12;
-  static constexpr std::size_t kMaxScalars = 8;
+  static constexpr std::size_t kMaxTensors = 33;
+  static constexpr std::size_t kMaxScalars = 72;
 
   std::array<TensorView, kMaxTensors> tensors{};
   std::array<double, kMaxScalars> scalars{};

@@ -21,7 +21,14 @@ namespace tilewright {
 struct ErrorLimit {
   double rtol = 0;
   double atol = 0;
-  double span_l1 = 0;  // unless 0, the most relative L1 error in any 256 elements in a row
+  double span_l1 = 0;        // unless 0, the most relative L1 error in any 256 elements in a row
+  bool excuses_nan = false;  // where the reference has one
+};
+
+// An input whose layout and values are given, in the place of its buffer's.
+struct HostTensor {
+  TensorView view;  // but for its data
+  std::vector<std::byte> bytes;
 };
 
 // The maps go by slot. An input in none of them is normal, or if it is not real, 0 or 1.
@@ -29,6 +36,7 @@ struct CheckCase {
   Problem problem;                                            // small, and served by the same cubin
   std::map<std::size_t, std::pair<double, double>> ranges{};  // [least, beyond)
   std::map<std::size_t, std::vector<int>> integers{};
+  std::map<std::size_t, HostTensor> tensors{};
   std::map<std::size_t, ErrorLimit> limits{};  // an output that is not here must be equal
   std::vector<std::size_t> inouts{};           // outputs that are inputs too
   std::array<double, Arguments::kMaxScalars> scalars{};

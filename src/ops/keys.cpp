@@ -37,12 +37,17 @@ std::string without_zero_fraction(const std::string& word) {
 
 Value parse_value(const Key& key, const Value& typed) {
   const auto* given = std::get_if<std::int64_t>(&typed);
-  if (given != nullptr && key.choices.empty() && *given >= key.least && *given <= key.most) {
+  const bool takes_words = !key.choices.empty() || key.check_word != nullptr;
+  if (given != nullptr && !takes_words && *given >= key.least && *given <= key.most) {
     return typed;
   }
   const std::string text = to_string(typed);
   const std::string word = lower_case(text);
-  if (!key.choices.empty()) {
+  if (key.check_word != nullptr) {
+    key.check_word(word);
+    return word;
+  }
+  if (takes_words) {
     for (const std::string& spelling : {word, usual_dtype_name(word)}) {
       for (const Choice& choice : key.choices) {
         if (answers_to(choice, spelling)) return choice.name;

@@ -17,7 +17,8 @@ struct Choice {
   std::vector<std::string> aliases{};  // the first is the published records' spelling
 };
 
-// One key of an op's problems: a word from `choices` if there are any, else a whole number.
+// One key of an op's problems: a word from `choices` if there are any, or one that `check_word`
+// lets through, else a whole number.
 struct Key {
   std::string name;
   std::vector<std::string> aliases{};
@@ -26,6 +27,7 @@ struct Key {
   std::int64_t least = 1;
   std::int64_t most = INT32_MAX;
   std::vector<Choice> choices{};
+  void (*check_word)(const std::string& lower_case) = nullptr;
   std::optional<Value> fallback{};  // with neither fallback, the key is required
   std::string fallback_key{};       // an earlier key whose value is the default
   std::string implied_by{};         // a flag says nothing where this key is not at its default

@@ -55,6 +55,12 @@ class Op {
   // ErrorKind::usage or ErrorKind::unsupported, naming the key.
   [[nodiscard]] Problem parse(const Values& typed) const;
 
+  // Reads the files that typed values name, from `folder` if their paths are relative, and puts
+  // what parse() takes in their place. Only for text from this machine's own user.
+  virtual void read_files(Values& /*typed*/, const std::string& /*folder*/) const {}
+  // Whether its kernels hold source of a user's, which must stay out of records.
+  [[nodiscard]] virtual bool has_private_source(const Problem& /*problem*/) const { return false; }
+
   // The op must outlive it.
   [[nodiscard]] virtual std::unique_ptr<SizeReader> size_reader(const Problem& family) const = 0;
 

@@ -11,19 +11,19 @@
 namespace tilewright {
 namespace {
 
-std::string describe(std::span<const std::int64_t> shape) {
+bool is_empty(const TensorView& tensor) {
+  return std::ranges::count(std::span(tensor.shape).first(tensor.rank), 0) > 0;
+}
+
+}  // namespace
+
+std::string describe_shape(std::span<const std::int64_t> shape) {
   std::string text;
   for (const std::int64_t size : shape) {
     text += (text.empty() ? "" : ", ") + (size == kAnySize ? "any" : std::to_string(size));
   }
   return "[" + text + "]";
 }
-
-bool is_empty(const TensorView& tensor) {
-  return std::ranges::count(std::span(tensor.shape).first(tensor.rank), 0) > 0;
-}
-
-}  // namespace
 
 void expect_tensor(std::string_view name, const TensorView& tensor, DType dtype,
                    std::span<const std::int64_t> shape, int alignment) {
@@ -37,7 +37,7 @@ void expect_tensor(std::string_view name, const TensorView& tensor, DType dtype,
   };
   if (!std::ranges::equal(shape, sizes, fits)) {
     throw Error(ErrorKind::usage, "{} must have the shape {}, each size at most {}, not [{}]", name,
-                describe(shape), kMaxSize, fmt::join(sizes, ", "));
+                describe_shape(shape), kMaxSize, fmt::join(sizes, ", "));
   }
   if (tensor.dtype != dtype) {
     throw Error(ErrorKind::usage, "{} must be {}, not {}", name, dtype_name(dtype),

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "common/base.cuh"
@@ -14,6 +15,9 @@ namespace tilewright {
 
 inline constexpr std::int64_t kAnySize = -1;
 inline constexpr std::int64_t kMaxSize = std::int64_t{1} << 30;
+
+// "[2, any, 64]"
+std::string describe_shape(std::span<const std::int64_t> shape);
 
 // Also requires a last stride of 1, a pointer unless the tensor is empty, and that the pointer and
 // the other strides are multiples of `alignment` bytes.

@@ -1,158 +1,15 @@
-// torch.ops.tilewright.attention, general_attention and sdpa.
+// torch.ops.tilewright.attention, general_attention, sdpa and flex_attention.
 
 #include <array>
 #include <atomic>
 #include <bit>
 #include <optional>
 
-#include "launcher.h"
+#include "attention_call.h"
 #include "libtorch/dispatcher.h"
-#include "tensors.h"
 
 namespace tilewright::python {
 namespace {
-
-using OptionalTensor = std::optional<Tensor>;
-
-// The options that are switches, as a family's text names them.
-constexpr std::array<std::string_view, 8> kFlags{"causal", "top_left", "softcap", "sinks",
-                                                 "lse",    "key_mask", "kv_lens", "packed"};
-
-// A flag's place in kFlags. A name that is not there does not compile.
-struct Flag {
-  // NOLINTNEXTLINE(google-explicit-constructor): flags are written as their names
-  consteval Flag(const char* name) {
-    while (kFlags.at(index) != name) ++index;
-  }
-
-  std::size_t index = 0;
-};
-
-struct Family {
-  int device = 0;
-  std::int32_t dtype = TW_BF16;
-  std::int64_t heads = 0, kv_heads = 0, head_dim = 0, head_dim_v = 0, window = 0, page_size = 0;
-  std::array<bool, kFlags.size()> flags{};
-  std::string precision;
-
-  bool operator==(const Family&) const = default;
-  bool& operator[](Flag flag) { return flags[flag.index]; }
-  bool operator[](Flag flag) const { return flags[flag.index]; }
-
-  [[nodiscard]] std::string text() const {
-    std::string all = fmt::format(
-        "attention heads={} kv_heads={} head_dim={} head_dim_v={} dtype={} window={} page_size={} "
-        "precision={}",
-        heads, kv_heads, head_dim, head_dim_v, dtype_name(dtype), window, page_size, precision);
-    for (std::size_t i = 0; i < kFlags.size(); ++i)
-      all += fmt::format(" {}={:d}", kFlags[i], flags[i]);
-    return all;
-  }
-};
-
-// One call, from its arguments to its launch. The library checks all that the family does not need.
-class Call {
- public:
-  Call(bool causal, std::optional<double> scale, const std::string& precision) {
-    family_["causal"] = causal;
-    family_.precision = precision;
-    if (precision.empty() || precision.find_first_of(" =") != std::string::npos) {
-      refuse("precision must be one word, such as exact, not '{}'", precision);
-    }
-    // To the library, 0 would mean the default.
-    if (scale && !(*scale > 0)) refuse("scale must be positive, not {}", *scale);
-    scalars_[TW_ATTENTION_SCALE] = scale.value_or(0);
-  }
-
-  Family& family() { return family_; }
-  TwTensor& tensor(TwAttentionTensor slot) { return tensors_.at(slot); }
-  double& scalar(TwAttentionScalar slot) { return scalars_.at(slot); }
-
-  // Whether it was given.
-  bool set(TwAttentionTensor slot, std::string_view name, const OptionalTensor& given) {
-    if (given) tensor(slot) = view_of(name, *given);
-    return given.has_value();
-  }
-
-  // Once the extras are set.
-  void set_inputs(const TwTensor& q, const TwTensor& k, const TwTensor& v, bool is_paged = false) {
-    check_ranks(q, k, is_paged);
-    if (q.dtype != TW_BF16 && q.dtype != TW_FP16) {
-      refuse("q must be bf16 or fp16, not {}", dtype_name(q.dtype));
-    }
-    family_.device = q.device;
-    family_.dtype = q.dtype;
-    family_.heads = q.shape[q.rank - 2];
-    family_.head_dim = q.shape[q.rank - 1];
-    if (v.rank != k.rank) refuse("v must have {} dimensions, not {}", k.rank, v.rank);
-    family_.head_dim_v = v.shape[v.rank - 1];
-    family_.kv_heads = k.shape[k.rank - 2];
-    if (family_.kv_heads == 0 || family_.heads % family_.kv_heads != 0) {
-      refuse("q's {} heads must be a multiple of k's {}", family_.heads, family_.kv_heads);
-    }
-    if (is_paged) {
-      family_.page_size = k.shape[1];
-      if (family_.page_size == 0) refuse("k's pages must hold at least 16 keys, not 0");
-    }
-    expect_gpu("q", q);
-    tensor(TW_ATTENTION_Q) = q;
-    tensor(TW_ATTENTION_K) = k;
-    tensor(TW_ATTENTION_V) = v;
-  }
-
-  Tensor allocate_out() {
-    TwTensor out = q();
-    out.shape[out.rank - 1] = family_.head_dim_v;
-    return allocate(tensor(TW_ATTENTION_OUT) = dense(out));
-  }
-
-  Tensor allocate_lse() {
-    TwTensor lse{nullptr, q().device, TW_FP32, 3, {q().shape[0], family_.heads, q().shape[1]}, {}};
-    if (family_["packed"])
-      lse = {nullptr, q().device, TW_FP32, 2, {family_.heads, q().shape[0]}, {}};
-    return allocate(tensor(TW_ATTENTION_LSE) = dense(lse));
-  }
-
-  void launch() {
-    if (q().shape[0] == 0 || (!family_["packed"] && q().shape[1] == 0)) return;
-    drop_idle_flags();
-    run(OpName::attention, family_,
-        {tensors_.data(), tensors_.size(), scalars_.data(), scalars_.size()});
-  }
-
- private:
-  [[nodiscard]] const TwTensor& q() const { return tensors_[TW_ATTENTION_Q]; }
-  [[nodiscard]] const TwTensor& k() const { return tensors_[TW_ATTENTION_K]; }
-
-  void check_ranks(const TwTensor& q, const TwTensor& k, bool is_paged) const {
-    if (family_["packed"]) {
-      expect_rank("with cu_seqlens_q, q", q, 3, "[tokens, heads, head_dim]");
-    } else {
-      expect_rank("q", q, 4, "[batch, seq_len, heads, head_dim]");
-    }
-    if (is_paged) {
-      expect_rank("with block_table, k", k, 4, "[pages, page_size, kv_heads, head_dim]");
-    } else if (family_["packed"]) {
-      expect_rank("with cu_seqlens_q, k", k, 3, "[tokens, kv_heads, head_dim]");
-    } else {
-      expect_rank("k", k, 4, "[batch, kv_len, kv_heads, head_dim]");
-    }
-  }
-
-  // A flag that changes nothing here would only hide the winners that were tuned without it.
-  void drop_idle_flags() {
-    Family& f = family_;
-    const bool is_paged = f.page_size > 0;
-    if (!f["packed"] && !f["kv_lens"] && !is_paged && q().shape[1] == k().shape[1])
-      f["top_left"] = false;
-    if (!f["packed"] && !f["top_left"] && f.window == 0 && q().shape[1] == 1) f["causal"] = false;
-    if (!f["causal"] && f.window == 0) f["top_left"] = false;
-  }
-
-  Family family_;
-  std::array<TwTensor, TW_ATTENTION_SINKS + 1> tensors_{};
-  std::array<double, TW_ATTENTION_WINDOW + 1> scalars_{};
-};
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, bool causal,
                  std::optional<double> scale, const std::string& precision) {
@@ -191,7 +48,8 @@ std::vector<Tensor> general_attention(
     std::optional<double> softcap, const OptionalTensor& key_mask, const OptionalTensor& kv_lens,
     const OptionalTensor& cu_seqlens_q, const OptionalTensor& cu_seqlens_k,
     std::int64_t max_seq_len, std::int64_t max_kv_len, const OptionalTensor& block_table,
-    bool return_lse, bool may_copy, const OptionalTensor& sinks) {
+    bool return_lse, bool may_copy, const OptionalTensor& sinks, const OptionalTensor& mask,
+    const OptionalTensor& block_mask, std::int64_t block_m, std::int64_t block_n) {
   if (window && *window < 1) refuse("window must be at least 1, or None, not {}", *window);
   if (softcap && !(*softcap > 0)) refuse("softcap must be positive, or None, not {}", *softcap);
   Call call(causal, scale, precision);
@@ -209,6 +67,14 @@ std::vector<Tensor> general_attention(
   family["sinks"] = call.set(TW_ATTENTION_SINKS, "sinks", sinks);
   family["kv_lens"] = call.set(TW_ATTENTION_KV_LENS, "kv_lens", kv_lens);
   family["packed"] = call.set(TW_ATTENTION_CU_SEQLENS_Q, "cu_seqlens_q", cu_seqlens_q);
+  family["block_mask"] = call.set(TW_ATTENTION_BLOCK_MASK, "block_mask", block_mask);
+  if (block_mask) {
+    if ((block_m != 64 && block_m != 128) || (block_n != 64 && block_n != 128)) {
+      refuse("each side of block_size must be 64 or 128, not ({}, {})", block_m, block_n);
+    }
+    family.block_m = block_m;
+    family.block_n = block_n;
+  }
   call.set(TW_ATTENTION_CU_SEQLENS_K, "cu_seqlens_k", cu_seqlens_k);
   const bool is_paged = call.set(TW_ATTENTION_BLOCK_TABLE, "block_table", block_table);
   check_companions(family, cu_seqlens_k.has_value(), is_paged);
@@ -217,6 +83,7 @@ std::vector<Tensor> general_attention(
     return may_copy ? copies.readable(name, tensor) : view_of(name, tensor);
   };
   call.set_inputs(input("q", q), input("k", k), input("v", v), is_paged);
+  if (mask) call.set_mask(*mask);
 
   std::vector<Tensor> outputs{call.allocate_out()};
   if (return_lse) outputs.push_back(call.allocate_lse());
@@ -234,14 +101,8 @@ TwTensor sdpa_output(const TwTensor& query, OutputOrder order) {
 }
 
 // On [batch, heads, tokens, head_dim]. Swapping axes here saves Python four transposes.
-Tensor sdpa(const Tensor& query, const Tensor& key, const Tensor& value,
-            const OptionalTensor& key_mask, bool is_causal, std::optional<double> scale,
-            const std::string& precision, std::int64_t output_order) {
-  Call call(is_causal, scale, precision);
-  call.family()["top_left"] = true;
-  call.family()["key_mask"] = key_mask.has_value();
-  Copies copies;
-  if (key_mask) call.tensor(TW_ATTENTION_KEY_MASK) = copies.readable("key_mask", *key_mask);
+void set_heads_first(Call& call, Copies& copies, const Tensor& query, const Tensor& key,
+                     const Tensor& value) {
   const auto tokens_first = [&](std::string_view name, const Tensor& tensor) {
     const TwTensor view = copies.readable(name, tensor);
     expect_rank(name, view, 4, "[batch, heads, tokens, head_dim]");
@@ -249,16 +110,71 @@ Tensor sdpa(const Tensor& query, const Tensor& key, const Tensor& value,
   };
   call.set_inputs(tokens_first("query", query), tokens_first("key", key),
                   tokens_first("value", value));
+}
+
+Tensor allocate_heads_first(Call& call, const Tensor& query, OutputOrder order) {
+  TwTensor like = view_of("query", query);
+  like.shape[3] = call.family().head_dim_v;
+  TwTensor out = sdpa_output(like, order);
+  Tensor result = allocate(out);
+  call.tensor(TW_ATTENTION_OUT) = transposed(out, 1, 2);
+  return result;
+}
+
+Tensor sdpa(const Tensor& query, const Tensor& key, const Tensor& value,
+            const OptionalTensor& key_mask, bool is_causal, std::optional<double> scale,
+            const std::string& precision, std::int64_t output_order, const OptionalTensor& mask) {
+  Call call(is_causal, scale, precision);
+  call.family()["top_left"] = true;
+  call.family()["key_mask"] = key_mask.has_value();
+  Copies copies;
+  if (key_mask) call.tensor(TW_ATTENTION_KEY_MASK) = copies.readable("key_mask", *key_mask);
+  set_heads_first(call, copies, query, key, value);
+  if (mask) call.set_mask(*mask);
 
   // Only PyTorch's math backend takes channels that lie apart.
   const bool is_for_math = query.stride(3) != 1 || key.stride(3) != 1 || value.stride(3) != 1;
-  TwTensor out =
-      sdpa_output(view_of("query", query),
-                  is_for_math ? OutputOrder::heads_first : static_cast<OutputOrder>(output_order));
-  Tensor result = allocate(out);
-  call.tensor(TW_ATTENTION_OUT) = transposed(out, 1, 2);
+  Tensor out = allocate_heads_first(
+      call, query, is_for_math ? OutputOrder::heads_first : static_cast<OutputOrder>(output_order));
   call.launch();
-  return result;
+  return out;
+}
+
+// `lists` are none, the first two, or all four of a BlockMask's for the keys.
+std::vector<Tensor> flex_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                   std::optional<double> scale, bool return_lse,
+                                   const std::string& precision, const std::string& variant,
+                                   const std::vector<Tensor>& captured,
+                                   const std::vector<double>& numbers,
+                                   const std::vector<Tensor>& lists, std::int64_t block_m,
+                                   std::int64_t block_n) {
+  constexpr std::array kListNames{"kv_num_blocks", "kv_indices", "full_kv_num_blocks",
+                                  "full_kv_indices"};
+  if (variant.find_first_of(" =") != std::string::npos) refuse("variant must be one word");
+  Call call(false, scale, precision);
+  Family& family = call.family();
+  family.variant = variant;
+  family["lse"] = return_lse;
+  family["block_lists"] = !lists.empty();
+  if (!lists.empty()) {
+    family.block_m = block_m;
+    family.block_n = block_n;
+  }
+  for (std::size_t i = 0; i < lists.size(); ++i) {
+    call.tensor(TW_ATTENTION_KV_NUM_BLOCKS + i) = view_of(kListNames.at(i), lists[i]);
+  }
+  for (std::size_t i = 0; i < captured.size(); ++i) {
+    call.tensor(TW_ATTENTION_VARIANT_TENSORS + i) = with_an_axis(view_of_any(captured[i]));
+  }
+  for (std::size_t i = 0; i < numbers.size(); ++i) {
+    call.scalar(TW_ATTENTION_VARIANT_SCALARS + i) = numbers[i];
+  }
+  Copies copies;
+  set_heads_first(call, copies, query, key, value);
+  std::vector<Tensor> outputs{allocate_heads_first(call, query, OutputOrder::as_query)};
+  if (return_lse) outputs.push_back(call.allocate_lse());
+  call.launch();
+  return outputs;
 }
 
 }  // namespace
@@ -273,13 +189,19 @@ void define_attention_ops() {
       "str precision='exact', bool top_left=False, int? window=None, float? softcap=None, "
       "Tensor? key_mask=None, Tensor? kv_lens=None, Tensor? cu_seqlens_q=None, "
       "Tensor? cu_seqlens_k=None, SymInt max_seq_len=0, SymInt max_kv_len=0, "
-      "Tensor? block_table=None, bool return_lse=False, bool may_copy=False, Tensor? sinks=None) "
+      "Tensor? block_table=None, bool return_lse=False, bool may_copy=False, Tensor? sinks=None, "
+      "Tensor? mask=None, Tensor? block_mask=None, int block_m=128, int block_n=128) "
       "-> Tensor[]",
       torch::boxed<general_attention>);
   torch::define_op(
       "sdpa(Tensor query, Tensor key, Tensor value, Tensor? key_mask=None, bool is_causal=False, "
-      "float? scale=None, str precision='exact', int output_order=0) -> Tensor",
+      "float? scale=None, str precision='exact', int output_order=0, Tensor? mask=None) -> Tensor",
       torch::boxed<sdpa>);
+  torch::define_op(
+      "flex_attention(Tensor query, Tensor key, Tensor value, float? scale, bool return_lse, "
+      "str precision, str variant, Tensor[] captured, float[] numbers, Tensor[] lists, "
+      "int block_m, int block_n) -> Tensor[]",
+      torch::boxed<flex_attention>);
 }
 
 }  // namespace tilewright::python

@@ -17,24 +17,36 @@ std::span<const std::int64_t> shape_of(const TwTensor& view) {
 
 }  // namespace
 
-TwTensor view_of(std::string_view name, const Tensor& tensor) {
-  const torch::Type type = tensor.type();
-  if (type > torch::Type::boolean) {
-    refuse("{} has a dtype that no kernel takes; they take {}", name, fmt::join(kDTypes, ", "));
-  }
+TwTensor view_of_any(const Tensor& tensor) {
   const auto sizes = tensor.size_span();
   if (sizes.size() > TW_MAX_RANK) {
-    refuse("{} must have at most 4 dimensions, not {}", name, sizes.size());
+    refuse("a tensor must have at most {} dimensions, not {}", TW_MAX_RANK, sizes.size());
   }
   static_assert(torch::kCpu.index == TW_HOST);
   TwTensor view{.data = tensor.data_ptr(),
                 .device = tensor.device().index,
-                .dtype = static_cast<std::int32_t>(type),
+                .dtype = static_cast<std::int32_t>(std::min(tensor.type(), torch::Type::boolean)),
                 .rank = static_cast<std::int32_t>(sizes.size()),
                 .shape = {},
                 .strides = {}};
   std::ranges::copy(sizes, view.shape);
   std::ranges::copy(tensor.stride_span(), view.strides);
+  return view;
+}
+
+TwTensor view_of(std::string_view name, const Tensor& tensor) {
+  if (tensor.dim() > TW_MAX_RANK) {
+    refuse("{} must have at most 4 dimensions, not {}", name, tensor.dim());
+  }
+  const TwTensor view = view_of_any(tensor);
+  if (view.dtype == TW_BOOL && tensor.type() != torch::Type::boolean) {
+    refuse("{} has a dtype that no kernel takes; they take {}", name, fmt::join(kDTypes, ", "));
+  }
+  return view;
+}
+
+TwTensor with_an_axis(TwTensor view) {
+  if (view.rank == 0) view.shape[view.rank++] = 1;
   return view;
 }
 

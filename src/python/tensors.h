@@ -30,6 +30,12 @@ template <class... Args>
 // `name` is for errors.
 TwTensor view_of(std::string_view name, const Tensor& tensor);
 
+// A dtype that the C API has no name for is given as bool.
+TwTensor view_of_any(const Tensor& tensor);
+
+// To the C API, a rank of 0 means absent.
+TwTensor with_an_axis(TwTensor view);
+
 // `axes` is for errors, as in "[batch, seq_len]".
 void expect_rank(std::string_view name, const TwTensor& view, int rank, std::string_view axes);
 void expect_gpu(std::string_view name, const TwTensor& view);

@@ -15,7 +15,7 @@ namespace tilewright {
 namespace {
 
 // Raise it when the cases or their limits change: that voids the verdicts which are kept.
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 
 std::int64_t count_of(const TensorView& tensor) { return tensor.shape[0] * tensor.strides[0]; }
 
@@ -55,6 +55,12 @@ struct FirstUseCheck::Kernels {
 
   // Equal slots get equal values.
   TensorView draw(const Buffer& buffer, const CheckCase& tried, cuda::Workspace& workspace) const {
+    if (const auto given = tried.tensors.find(buffer.slot); given != tried.tensors.end()) {
+      TensorView tensor = given->second.view;
+      tensor.data = workspace.poisoned(given->second.bytes.size());
+      workspace.upload(tensor.data, given->second.bytes);
+      return tensor;
+    }
     const TensorView tensor = allocate(buffer, workspace);
     if (const auto listed = tried.integers.find(buffer.slot); listed != tried.integers.end()) {
       workspace.upload(tensor.data, std::as_bytes(std::span(listed->second)));
@@ -77,6 +83,7 @@ struct FirstUseCheck::Kernels {
         .rtol = static_cast<float>(limit.rtol),
         .atol = static_cast<float>(limit.atol),
         .span_l1 = static_cast<float>(limit.span_l1),
+        .excuses_nan = limit.excuses_nan,
         .bad_span = static_cast<kernel::u32*>(workspace.poisoned(sizeof bad_span))};
     workspace.upload(parameters.bad_span, std::as_bytes(std::span(&bad_span, 1)));
     compare.launch(parameters.count / kSpan + 1, &parameters, workspace.stream());

@@ -93,7 +93,9 @@ std::optional<Contender> Trials::enter(Record& record) {
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::compile) throw;
     record.status = Status::compile_failed;
-    record.message = std::string_view(error.what()).substr(0, kMostLogBytes);
+    std::string_view log = error.what();
+    if (find_op(problem.op).has_private_source(problem)) log = log.substr(0, log.find('\n'));
+    record.message = log.substr(0, kMostLogBytes);
   }
   return std::nullopt;
 }

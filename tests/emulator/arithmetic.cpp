@@ -57,10 +57,16 @@ Action lanewise(const Instruction& instruction, Formula formula) {
 
 float flushed(float value) { return std::abs(value) < FLT_MIN ? 0 : value; }
 
+float towards_zero(double value) {
+  const auto nearest = static_cast<float>(value);
+  return std::abs(nearest) > std::abs(value) ? std::nextafter(nearest, 0.0F) : nearest;
+}
+
 Action float_action(const Instruction& instruction) {
   const std::string& name = instruction.words[0];
   if (name == "add") return OF_FLOATS(a + b);
   if (name == "sub") return OF_FLOATS(a - b);
+  if (name == "mul" && instruction.has("rz")) return OF_FLOATS(towards_zero(double{a} * b));
   if (name == "mul") return OF_FLOATS(a * b);
   if (name == "fma") return OF_FLOATS(std::fma(a, b, c));
   if (name == "div") return OF_FLOATS(a / b);

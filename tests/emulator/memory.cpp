@@ -87,12 +87,12 @@ Action thread_copy(const Instruction& instruction) {
     for_each_lane(lanes, [&](int lane) {
       const std::uint32_t address = shared_address_of(warp, instruction.operands[0], lane);
       char* to = warp.block->spoil(address, kBytes, kBytes);
-      const bool is_present = static_cast<std::uint32_t>(warp[instruction.reg(3)][lane]) != 0;
+      const auto bytes = static_cast<std::uint32_t>(warp[instruction.reg(3)][lane]);
+      if (bytes > kBytes) throw Fault("a copy of more than a chunk");
       const char* from =
-          is_present ? global_at(address_of(warp, instruction.operands[1], lane), kBytes) : nullptr;
-      warp.copies[lane].open.emplace_back([to, from] {
-        from != nullptr ? std::memcpy(to, from, kBytes) : std::memset(to, 0, kBytes);
-      });
+          bytes > 0 ? global_at(address_of(warp, instruction.operands[1], lane), kBytes) : nullptr;
+      warp.copies[lane].open.emplace_back(
+          [to, from, bytes] { std::fill(std::copy_n(from, bytes, to), to + kBytes, 0); });
     });
   });
 }

@@ -33,6 +33,21 @@ Action vote(const Instruction& instruction) {
       true);
 }
 
+Action reduce(const Instruction& instruction) {
+  const bool adds = instruction.has("add");
+  if (!adds && !instruction.has("or")) return {};
+  return plain(
+      [&instruction, adds](Warp& warp, Lanes lanes) {
+        std::uint64_t total = 0;
+        for_each_lane(lanes, [&](int lane) {
+          const std::uint64_t value = warp[instruction.reg(1)][lane];
+          total = adds ? total + value : total | value;
+        });
+        warp[instruction.reg(0)].fill(total);
+      },
+      true);
+}
+
 Action elect(const Instruction& instruction) {
   return plain(
       [to = instruction.operands[0].registers.at(1)](Warp& warp, Lanes lanes) {
@@ -149,6 +164,7 @@ Action synchronizing_action(const Instruction& instruction) {
   const std::string& name = instruction.words[0];
   if (name == "shfl") return shuffle(instruction);
   if (name == "vote") return vote(instruction);
+  if (name == "redux") return reduce(instruction);
   if (name == "elect") return elect(instruction);
   if (name == "bar") return named_barrier(instruction);
   if (name == "barrier" && instruction.has("cluster")) return cluster_barrier(instruction);

@@ -56,7 +56,8 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Values("attention seq_len=1501 heads=24 head_dim=128",
                     "attention batch=3 seq_len=997 kv_len=611 heads=16 head_dim=64 dtype=fp16",
                     "attention batch=2 seq_len=777 heads=32 kv_heads=8 head_dim=128 causal=1",
-                    "attention batch=5 seq_len=3 kv_len=2001 heads=32 kv_heads=8 head_dim=128"));
+                    "attention batch=5 seq_len=3 kv_len=2001 heads=32 kv_heads=8 head_dim=128",
+                    "attention batch=4 seq_len=900 heads=16 kv_heads=8 head_dim=64 mask=additive"));
 
 Problem random_problem(fixture::Dice& dice) {
   const int batch = dice.between(1, 6);
@@ -81,6 +82,14 @@ Problem random_problem(fixture::Dice& dice) {
   if (dice.one_in(4)) {
     text += fmt::format(" packed=1 total_tokens={}", dice.between(seq_len, batch * seq_len));
     text += fmt::format(" total_kv_tokens={}", dice.between(kv_len, batch * kv_len));
+  }
+  if (dice.one_in(3))
+    text += dice.among<const char*>({" mask=bool", " mask=additive", " mask=fp32"});
+  if (dice.one_in(4)) {
+    text += dice.one_in(2) ? " block_mask=1" : " block_lists=1";
+    for (const char* side : {"block_m", "block_n"}) {
+      text += fmt::format(" {}={}", side, dice.among<int>({32, 64, 128, 128, 256}));
+    }
   }
   return fixture::problem(text);
 }

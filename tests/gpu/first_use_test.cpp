@@ -6,6 +6,7 @@
 
 #include "gpu/rig.h"
 #include "ops/attention/attention.h"
+#include "ops/attention/user_variant.h"
 #include "ops/rotary/rotary.h"
 #include "support/scratch_folder.h"
 
@@ -81,6 +82,35 @@ TEST_F(FirstUse, RightKernelsPassWithEachFeature) {
        "rotary seq_len=9 heads=3 kv_heads=1 head_dim=64 rotary_dim=16 position_ids=1 in_place=1",
        ("rotary seq_len=9 heads=2 head_dim=32 rotary_dim=16 dtype=fp16 interleaved=1 fp32_tables=1 "
         "wide_tables=1")});
+}
+
+TEST_F(FirstUse, RightKernelsPassWithMasksAndAUsersVariant) {
+  const std::string variant = attention::add_variant(R"(
+    // tensor: bf16 2
+    // tensor: any 1
+    // scalar: 5
+    struct Function : Variant {
+      static constexpr bool kChangesScores = true, kHidesKeys = true;
+      static DEVICE float score(Score score, RowIndex at, int key, const Arguments& given) {
+        return score.value() + 9 * widen<Half::bf16>(given.tensors[0].at<u16>(at.query, key));
+      }
+      static DEVICE bool is_visible(RowIndex at, int key, const Arguments& given) {
+        return (key + given.tensors[1].at<u8>(at.head)) % given.scalars[0].as_int != 0;
+      }
+    };)")
+                                  .name;
+  expect_to_pass({"attention seq_len=999 heads=2 head_dim=32 mask=additive dtype=fp16 lse=1",
+                  "attention seq_len=1 heads=4 kv_heads=2 head_dim=32 mask=bool block_mask=1",
+                  ("attention seq_len=1 heads=4 kv_heads=2 head_dim=32 block_lists=1 block_n=32 "
+                   "variant=" +
+                   variant)});
+}
+
+TEST_F(FirstUse, AMaskThatIsReadAtTheWrongPlaceFails) {
+  const Problem problem = fixture::problem("attention seq_len=1 heads=4 head_dim=64 mask=bool");
+  const auto [config, plan] = usual(problem);
+  const Misled wrong(*plan, [](Arguments& call) { --call.tensors[attention::kMask].strides[2]; });
+  EXPECT_THAT(objection(wrong, problem, config), HasSubstr("out misses"));
 }
 
 TEST_F(FirstUse, EveryClassAndHeadSizePasses) {

@@ -5,6 +5,7 @@
 
 #include "gpu/rig.h"
 #include "libtorch/dispatcher.h"
+#include "ops/attention/user_variant.h"
 #include "worker/attention/attention.h"
 
 namespace tilewright {
@@ -63,20 +64,24 @@ TEST_P(Seam, ValuesHaveAHeadSizeOfTheirOwn) {
 
 // Each of its indexes changes the result.
 constexpr const char* kOwnVariant = R"(
-#include "attention/variants/variant.cuh"
-namespace tilewright::kernel {
-struct Own : Variant {
+// tensor: fp32 1
+// scalar: 3
+struct Function : Variant {
   static constexpr bool kChangesScores = true, kHidesKeys = true;
-  static DEVICE float score(Score score, RowIndex at, int key, const VariantArguments&) {
-    return score.value() + 0.01F * (at.head + 1) * (key - at.query);
+  struct Row {
+    RowIndex at;
+    float slope;
+  };
+  static DEVICE Row prepare(RowIndex at, const Arguments& arguments) {
+    return {at, arguments.tensors[0].at<float>(at.head)};
   }
-  static DEVICE bool is_visible(RowIndex at, int key, const VariantArguments&) {
-    return (key + at.query + at.batch) % 3 != 0;
+  static DEVICE float score(Score score, Row row, int key, const Arguments&) {
+    return score.value() + row.slope * (key - row.at.query);
+  }
+  static DEVICE bool is_visible(Row row, int key, const Arguments& arguments) {
+    return (key + row.at.query + row.at.batch) % arguments.scalars[0].as_int != 0;
   }
 };
-}
-#undef TW_VARIANTS
-#define TW_VARIANTS Own
 )";
 
 Tensor own_variant_by_definition(const Tensors& inputs) {
@@ -101,17 +106,16 @@ Tensor own_variant_by_definition(const Tensors& inputs) {
 }
 
 TEST_P(Seam, HooksKnowWhereEachScoreStands) {
-  pose("batch=2 seq_len=70 kv_len=150");
+  pose("batch=2 seq_len=70 kv_len=150 variant=" + attention::add_variant(kOwnVariant).name);
+  inputs[attention::kUserTensors] = torch::arange(1, 5, device()).to(Type::fp32).mul(0.01);
   Tensors expected;
   expected[kOut] = own_variant_by_definition(inputs);
-  const std::vector<Request> requests = defaults_of_templates(problem);
-  if (requests.empty()) GTEST_SKIP() << "this GPU lacks the class";
-  for (const Request& request : requests) {
-    SCOPED_TRACE(request.config.key());
-    cuda::KernelSource source = source_of(request);
-    source.text.insert(source.text.rfind("#include"), kOwnVariant);
-    expect_attention(attend(load(request, source), problem, inputs), expected);
+  for (const Candidate& candidate : every_template(problem)) {
+    SCOPED_TRACE(candidate.config.key());
+    expect_attention(attend(candidate, problem, inputs), expected);
   }
+  // The emulator runs no cubin, which the plain kernel that includes the variant comes as.
+  if (!is_emulated()) expect_attention(worker::attention_reference(problem, inputs), expected);
 }
 
 INSTANTIATE_TEST_SUITE_P(Attention, Seam, testing::Values("exact", "relaxed"),

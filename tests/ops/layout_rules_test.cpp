@@ -68,7 +68,7 @@ TEST(Spaces, GiveAForeignConfigTheLeastExactClassThatItMayHave) {
 
 TEST(Options, FitTheirBitsAndTheKernelsParameters) {
   EXPECT_LE(attention::all_options().size(), 31);
-  EXPECT_LE(attention::prelude_of(~0U).files.size(), kernel::kMaxVariants);
+  EXPECT_LE(attention::variant_files().size() - 1, kernel::AllVariantArguments::kMostBuiltIn);
 }
 
 }  // namespace

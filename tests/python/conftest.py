@@ -69,6 +69,7 @@ def cpu_with_references(monkeypatch):
         "attention": counted("attention", lambda *given: reference.attention(*given)[0]),
         "general_attention": counted("attention", reference.attention),
         "sdpa": counted("attention", reference.sdpa),
+        "flex_attention": counted("attention", reference.flex_attention),
         "rotary": counted("rotary", reference.rotary),
         "rotary_in_place": counted("rotary", reference.rotary_in_place),
     }

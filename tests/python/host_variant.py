@@ -10,13 +10,15 @@ import torch
 KERNELS = Path(__file__).resolve().parents[2] / "kernel_templates"
 SHAPE = (2, 3, 7, 11)
 
-# In the place of common/ptx/convert.cuh, whose conversions are PTX, and of CUDA's own functions.
-CONVERT = """
+# In the place of common/ptx/, and of CUDA's own functions.
+PTX = """
 #pragma once
-namespace tilewright::kernel {
 using std::acos, std::asin, std::atan, std::atan2, std::cos, std::erf, std::exp, std::fabs,
     std::fmod, std::isinf, std::log, std::pow, std::rint, std::sin, std::sqrt, std::tanh;
 template <class T> T rsqrt(T x) { return 1 / sqrt(x); }
+namespace tilewright::kernel {
+inline float exp2_fast(float x) { return std::exp2(x); }
+inline float reciprocal_fast(float x) { return 1 / x; }
 enum class Half { bf16, fp16 };
 template <Half kType> u32 narrow(float x, float) {
   if (kType == Half::fp16) return std::bit_cast<u16>(_Float16(x));
@@ -31,11 +33,11 @@ template <Half kType> float widen(u16 bits) {
 """
 
 RUNNER = """
-using namespace tilewright::kernel;
+using namespace tilewright_user;
 template <class Function>
-void run(const flex::Arguments& arguments, const int* at, float* scores, int n) {
+void run(const Variant::Arguments& arguments, const int* at, float* scores, int n) {
   for (int i = 0; i < n; ++i, at += 4) {
-    const RowIndex row{at[0], at[1], at[2]};
+    const auto row = Function::prepare({at[0], at[1], at[2]}, arguments);
     if constexpr (Function::kChangesScores)
       scores[i] = Function::score({scores[i], 1}, row, at[3], arguments);
     if constexpr (Function::kHidesKeys)
@@ -53,32 +55,39 @@ def indexes(first=0):
 
 def as_one_file(translations):
     """Their structs are named Function0, Function1 and so on."""
-    helpers, mark, _ = translations[0].source.rpartition("namespace tilewright::kernel::flex {")
-    return helpers + "".join(
-        mark + each.source.rpartition(mark)[2].replace("struct Function", f"struct Function{i}")
-        for i, each in enumerate(translations)
-    )
+    mark = "struct Function"
+    parts = [translations[0].source.partition(mark)[0]]
+    parts += [f"{mark}{i}{each.source.partition(mark)[2]}" for i, each in enumerate(translations)]
+    return f'#include "attention/variants/user.cuh"\nnamespace tilewright_user {{\n{"".join(parts)}}}\n'
 
 
 def pack(translation):
+    """As UserArguments."""
+    scalars = b"".join(
+        bytes(ctypes.c_double(x))
+        + bytes(ctypes.c_float(x))
+        + struct.pack("<i", int(x) if abs(x) <= 2**31 and x != 2**31 else 0)
+        for x in translation.scalars
+    )
     tensors = b"".join(
         struct.pack(
-            "<Q6i6q", each.data_ptr(), *(*each.shape, *[0] * 6)[:6], *(*each.stride(), *[0] * 6)[:6]
+            "<Q6i6q", each.data_ptr(), *(*each.shape, *[1] * 6)[:6], *(*each.stride(), *[0] * 6)[:6]
         )
         for each in translation.tensors
     )
-    return tensors.ljust(16 * 80, b"\0") + translation.scalars.ljust(128 * 8, b"\0")
+    return scalars.ljust(64 * 16, b"\0") + tensors.ljust(16 * 80, b"\0")
 
 
 def run(translations, scores, at, folder):
     """Gives each one's scores, with minus infinity where it hides a key."""
-    stand_in = folder / "common" / "ptx" / "convert.cuh"
-    stand_in.parent.mkdir(parents=True, exist_ok=True)
-    stand_in.write_text(CONVERT)
+    stand_ins = folder / "common" / "ptx"
+    stand_ins.mkdir(parents=True, exist_ok=True)
+    (stand_ins / "convert.cuh").write_text(PTX)
+    (stand_ins / "basic.cuh").write_text("")
     source = "#include <bit>\n#include <cmath>\n#define DEVICE inline\n"
     source += as_one_file(translations) + RUNNER
     for i in range(len(translations)):
-        source += f'extern "C" {{ auto run{i} = run<flex::Function{i}>; }}\n'
+        source += f'extern "C" {{ auto run{i} = run<Function{i}>; }}\n'
     library = folder / f"{len(list(folder.iterdir()))}.so"
     flags = ["-std=c++20", "-shared", "-fPIC", "-fsanitize=undefined", "-fno-sanitize-recover"]
     subprocess.run(

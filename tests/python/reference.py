@@ -1,18 +1,25 @@
 """The ops in plain PyTorch: what the kernels are checked against."""
 
 import itertools
+import os
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 
+import host_variant
 from tilewright import _ops
 
 
-def _one_sequence(q, k, v, causal, scale, top_left, window, softcap, sinks, key_mask):
+def _one_sequence(q, k, v, causal, scale, top_left, window, softcap, sinks, key_mask, bias):
     """On [tokens, heads, head_dim], in float64."""
     k, v = (x.double().repeat_interleave(q.size(1) // x.size(1), 1) for x in (k, v))
     scores = torch.einsum("ihd,jhd->hij", q.double(), k) * (scale or q.size(2) ** -0.5)
     if softcap:
         scores = softcap * torch.tanh(scores / softcap)
+    if bias is not None:
+        scores = scores + bias[:, : len(q), : len(k)]
     rows = torch.arange(len(q), device=q.device)[:, None] + (0 if top_left else len(k) - len(q))
     ahead = torch.arange(len(k), device=q.device) - rows
     hidden = (ahead > 0) & causal
@@ -33,10 +40,28 @@ def _sequences(tensor, starts):
     return [tensor[begin:end] for begin, end in itertools.pairwise(starts.tolist())]
 
 
+def _bias(mask, block_mask, block_m, block_n):
+    """What both add to the scores, with four axes."""
+    total = None
+    if block_mask is not None:
+        block_mask = block_mask.repeat_interleave(block_m, -2).repeat_interleave(block_n, -1)
+    for each in (mask, block_mask):
+        if each is None:
+            continue
+        each = each[(None,) * (4 - each.dim())]
+        each = each.double().log() if each.dtype == torch.bool else each.double()
+        if total is not None:
+            rows, keys = (size if size > 1 else None for size in total.shape[2:])
+            each = total + each[:, :, :rows, :keys]
+        total = each
+    return total
+
+
 def attention(
     q, k, v, causal=False, scale=None, precision="exact", top_left=False, window=None,
     softcap=None, key_mask=None, kv_lens=None, cu_seqlens_q=None, cu_seqlens_k=None,
     max_seq_len=0, max_kv_len=0, block_table=None, return_lse=False, may_copy=False, sinks=None,
+    mask=None, block_mask=None, block_m=128, block_n=128,
 ):  # fmt: skip
     """As torch.ops.tilewright.general_attention."""
     if block_table is not None:
@@ -45,20 +70,13 @@ def attention(
         _sequences(q, cu_seqlens_q), *(_sequences(x, cu_seqlens_k) for x in (k, v)), strict=True
     )
     outs, lses = [], []
+    bias = _bias(mask, block_mask, block_m, block_n)
     for index, (queries, keys, values) in enumerate(sequences):
         used = len(keys) if kv_lens is None else int(kv_lens[index])
-        mask = None if key_mask is None else key_mask[index]
         out, lse = _one_sequence(
-            queries,
-            keys[:used],
-            values[:used],
-            causal,
-            scale,
-            top_left,
-            window,
-            softcap,
-            sinks,
-            mask,
+            *(queries, keys[:used], values[:used], causal, scale, top_left, window, softcap, sinks),
+            None if key_mask is None else key_mask[index],
+            None if bias is None else bias[index % len(bias)],
         )
         outs.append(out.to(q.dtype))
         lses.append(lse.float())
@@ -73,13 +91,48 @@ def attention(
 
 
 def sdpa(
-    query, key, value, key_mask=None, is_causal=False, scale=None, precision="exact", output_order=0
+    query,
+    key,
+    value,
+    key_mask=None,
+    is_causal=False,
+    scale=None,
+    precision="exact",
+    output_order=0,
+    mask=None,
 ):
     """As torch.ops.tilewright.sdpa."""
     q, k, v = (x.transpose(1, 2) for x in (query, key, value))
-    (out,) = attention(q, k, v, is_causal, scale, top_left=True, key_mask=key_mask)
+    (out,) = attention(q, k, v, is_causal, scale, top_left=True, key_mask=key_mask, mask=mask)
     options = key_mask, is_causal, scale, precision, output_order
     return _ops.empty_sdpa_output(query, key, value, *options).copy_(out.transpose(1, 2))
+
+
+def _listed(counts, indexes, columns):
+    in_use = torch.arange(indexes.size(-1)) < counts[..., None]
+    return ((indexes[..., None] == torch.arange(columns)) & in_use[..., None]).any(-2)
+
+
+def flex_attention(
+    query, key, value, scale, return_lse, precision, variant, captured, numbers, lists, m, n
+):
+    """As torch.ops.tilewright.flex_attention. The variant's own source runs, on the CPU."""
+    k, v = (x.double().repeat_interleave(query.size(1) // x.size(1), 1) for x in (key, value))
+    scores = query.double() @ k.mT * (scale or query.size(3) ** -0.5)
+    if variant != "none":
+        source = Path(os.environ["XDG_CACHE_HOME"], "tilewright", "variants", f"{variant}.cuh")
+        function = SimpleNamespace(source=source.read_text(), tensors=captured, scalars=numbers)
+        at = torch.cartesian_prod(*map(torch.arange, scores.shape))
+        with tempfile.TemporaryDirectory() as folder:
+            (changed,) = host_variant.run([function], scores.float().flatten(), at, Path(folder))
+        scores = changed.view_as(scores).double()
+    if lists:
+        columns = -(-key.size(2) // n)
+        kept = _listed(*lists[:2], columns) | _listed(*lists[-2:], columns)
+        scores = scores + _bias(None, kept, m, n)[:, :, : query.size(2), : key.size(2)]
+    outputs = _ops.empty_flex_outputs(query, key, value, scale, return_lse)
+    results = scores.softmax(-1).nan_to_num() @ v, scores.logsumexp(-1)
+    return [out.copy_(result) for out, result in zip(outputs, results, strict=False)]
 
 
 def rotary(q, k, cos, sin, interleaved=False, position_ids=None, wide_tables=False, may_copy=False):

@@ -17,6 +17,7 @@ from torch.nn.attention import flex_attention as flex
 
 import host_variant
 from _tilewright_cli import programs
+from tilewright import _native
 from tilewright._flex import translation
 from tilewright._flex.tracing import UntranslatableError
 
@@ -207,17 +208,26 @@ def test_an_index_outside_a_tensor_reads_its_nearest_element(tmp_path):
 
 def test_nvrtc_compiles_them():
     translations = [translate(*pair) for pair in everyday_functions().values()]
-    source = host_variant.as_one_file(translations) + "using namespace tilewright::kernel;\n"
-    source += "__global__ void all(const __grid_constant__ flex::Arguments a, float* s, int n) {\n"
+    source = "#define TW_USER_VARIANT\n" + host_variant.as_one_file(translations)
+    source += "using namespace tilewright_user;\n"
+    source += (
+        "__global__ void all(const __grid_constant__ Variant::Arguments a, float* s, int n) {\n"
+    )
     for i, each in enumerate(translations):
+        row = f"Function{i}::prepare({{n, n, n}}, a)"
         if "kChangesScores" in each.source:
-            source += f"s[{i}] = flex::Function{i}::score({{s[{i}], 1}}, {{n, n, n}}, n, a);\n"
+            source += f"s[{i}] = Function{i}::score({{s[{i}], 1}}, {row}, n, a);\n"
         if "kHidesKeys" in each.source:
-            source += f"s[{i}] += flex::Function{i}::is_visible({{n, n, n}}, n, a);\n"
+            source += f"s[{i}] += Function{i}::is_visible({row}, n, a);\n"
     nvrtc, program = ctypes.CDLL(programs.environment()["TILEWRIGHT_NVRTC"]), ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), f"{source}}}".encode(), None, 0, None, None)
-    options = [b"--std=c++20", b"-arch=compute_80", f"-I{host_variant.KERNELS}".encode()]
-    status = nvrtc.nvrtcCompileProgram(program, 3, (ctypes.c_char_p * 3)(*options))
+    options = [
+        b"--std=c++20",
+        b"--diag-suppress=177",
+        b"-arch=compute_80",
+        f"-I{host_variant.KERNELS}".encode(),
+    ]
+    status = nvrtc.nvrtcCompileProgram(program, 4, (ctypes.c_char_p * 4)(*options))
     log = ctypes.create_string_buffer(1 << 20)
     nvrtc.nvrtcGetProgramLog(program, log)
     assert (status, log.value.decode()) == (0, "")
@@ -227,18 +237,26 @@ def sliding(window, lengths):
     return lambda b, h, i, j: (i - j < window) & (j < lengths[b % len(lengths)])
 
 
-def test_new_values_and_lengths_give_the_same_source():
+def test_new_values_and_lengths_give_the_same_kernel():
     translations = [
         translate(None, sliding(window, torch.zeros(batch)), longest)
         for window, batch, longest in [(0, 2, 10), (1, 5, 999), (-3, 2, 10), (4096, 64, 10**6)]
     ]
-    assert len({each.source for each in translations}) == 1
-    assert len({each.scalars for each in translations}) == 4
+    assert len({_native.add_variant(each.source) for each in translations}) == 1
+    assert len({tuple(each.scalars) for each in translations}) == 4
 
 
 def test_everyday_indexes_are_computed_in_32_bits():
     source = translate(None, lambda b, h, i, j: (i // 128 * 128 - j % 64).abs() < 9).source
     assert "64(" not in source.partition("struct Function")[2]
+
+
+def test_work_that_does_not_depend_on_the_key_is_done_once_for_a_row():
+    slopes = torch.ones(3)
+    source = translate(lambda s, b, h, i, j: s + torch.exp2(-slopes[h]) * (j - i // 7)).source
+    for_row, _, for_score = source.partition("struct Function")[2].partition("float score(")
+    for work in ("tensors[0]", "exp2(", "/ u32(7)"):
+        assert work in for_row and work not in for_score
 
 
 @pytest.fixture
@@ -315,7 +333,7 @@ TABLE = torch.ones(4, 4)
         (lambda s, b, h, i, j: s + TABLE[0, 0].add_(s), "changes a tensor that others can see"),
         (lambda s, b, h, i, j: (TABLE.zero_(), s)[1], "changes a tensor that others can see"),
         (lambda s, b, h, i, j: sum(s for _ in range(10**9)), "over 1000 operations"),
-        (lambda s, b, h, i, j: sum(s * n for n in range(130)), "over 128 numbers"),
+        (lambda s, b, h, i, j: sum(s * n for n in range(130)), "over 64 numbers"),
     ],
 )
 def test_what_cannot_be_translated_is_named_with_its_line(function, reason):

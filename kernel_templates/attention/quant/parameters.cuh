@@ -24,7 +24,6 @@ struct QuantizedParameters {
   static constexpr int kScaleBytes = 128;   // after a block of keys: four floats, and padding
 
   TensorMap v;  // only Hopper's 16-bit values are read through a map
-  AttentionParameters attention;
   Divisor kv_heads, parts, blocks;
   int heads;  // of keys, in all sequences
   int keys_per_part;
@@ -33,6 +32,7 @@ struct QuantizedParameters {
   char* keys;                     // [block]
   char* values;                   // [block]
   ValueScale* scales;             // [channel]
+  AttentionParameters attention;
 };
 
 }  // namespace tilewright::kernel

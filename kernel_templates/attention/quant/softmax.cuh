@@ -76,7 +76,8 @@ class QuantizedSoftmax {
     unit_[1] = max_or_nan(query_scale_[1] * key_scale, 0x1p-100F);
     sums_ = {};
     rose_ = false;
-    is_on_fast_path_ = !tile.kv_blocks.needs_mask(position) && !tile.has_holes;
+    const KvBlock block = tile.kv_blocks.at(position);
+    is_on_fast_path_ = !tile.kv_blocks.needs_mask(block) && !block.is(KvBlock::kHasHoles);
     if (!is_on_fast_path_) return;
     if constexpr (kFp8 || kIsFirstBlock)
       is_on_fast_path_ = fit_references<kIsFirstBlock>(products, rows);
@@ -95,7 +96,7 @@ class QuantizedSoftmax {
       Scores scores;
 #pragma unroll
       for (int i = 0; i < kTileN / 2; ++i) scores[i] = products[i];
-      prepare_scores(scores, p, tile, first_row, position);
+      hide_keys(scores, p, tile, first_row, tile.kv_blocks.at(position));
       sums_ = {};
       exponentiate(scores, lazy_.raise(scores, rows, unit_, 1), weights, sums_);
       rose_ = true;

@@ -1,15 +1,15 @@
 // The template `decode`: a few queries against many keys, from sm_80 on. Memory is the limit, so
 // each tile's keys are split among enough CTAs to fill the GPU (split-KV, or Flash-Decoding).
-#include "attention/key_mask.cuh"
 #include "attention/sm80/mainloop.cuh"
 #include "attention/sm80/split_kv.cuh"
+#include "attention/sparse/launches.cuh"
 
 namespace tilewright::kernel {
 
 // Into the L2, while the kernel before this one ends.
 DEVICE void prefetch_first_keys(const AttentionParameters& p, const WorkTile& tile) {
   constexpr int kPrefetchedKeys = 64;
-  const Span run = tile.kv_blocks.first_run();
+  const Span run = tile.kv_blocks.keys();
   const int end = min(min(run.begin + kPrefetchedKeys, run.end), tile.readable.end);
   for (int key = run.begin + threadIdx.x; key < end; key += kThreads) {
 #pragma unroll
@@ -25,7 +25,7 @@ extern "C" __global__ __launch_bounds__(kThreads) void attention(
   extern __shared__ __align__(1024) char memory[];
   const int number = p.split.tiles.remainder(blockIdx.x), part = p.split.tiles.quotient(blockIdx.x);
   if (kTileReadsMemory) wait_for_earlier_kernels();
-  WorkTile tile(p, number, kTileM);
+  WorkTile tile(p, number);
   tile.kv_blocks.keep_part(part, p.split.parts);
   if (!kTileReadsMemory) {
     prefetch_first_keys(p, tile);

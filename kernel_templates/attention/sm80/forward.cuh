@@ -3,9 +3,9 @@
 //   kernel.cuh    A persistent CTA takes tiles of kTileM rows, and each warp 16 or 32 of those.
 //   kv_ring.cuh   All threads copy KV blocks ahead into shared memory, with cp.async.
 //   mainloop.cuh  For each block, a warp computes Q·K, the online softmax and P·V.
-#include "attention/key_mask.cuh"
 #include "attention/sm80/kernel.cuh"
 #include "attention/sm80/mainloop.cuh"
+#include "attention/sparse/launches.cuh"
 
 namespace tilewright::kernel {
 

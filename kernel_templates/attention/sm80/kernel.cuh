@@ -17,7 +17,7 @@ DEVICE void persistent_kernel(const Parameters& parameters, const AttentionParam
   bool must_retry = false;
   for (int turn = 0; p.scheduler.find<kStreamK>(blockIdx.x, turn, item); turn += !must_retry) {
     if (must_retry) item.retry();
-    const WorkTile tile(p, item, kTileM);
+    const WorkTile tile(p, item);
     Mainloop mainloop(*reinterpret_cast<SharedStorage*>(memory), parameters, tile);
     RowState states[kWarpTiles];
     if (kStreamK && item.resumes()) {

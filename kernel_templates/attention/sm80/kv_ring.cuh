@@ -10,7 +10,8 @@ struct SharedStorage {
   SharedTile<kTileM, kHeadDimQk> queries;
   SharedTile<kTileN, max(kHeadDimQk, kHeadDimV)> ring[kSlots];
 };
-static_assert(sizeof(SharedStorage) <= kStorageBytes);
+// The slabs of a dense mask follow it.
+static_assert(sizeof(SharedStorage) + kTileM / 16 * kSlabBytes <= kStorageBytes);
 
 using Copy = TileCopy<kThreads>;
 
@@ -31,6 +32,10 @@ class KvRing {
   // Where a warp tile's 16-bit queries lie, and its output later passes through.
   DEVICE u32 query_address(int i) const {
     return shared_address(&shared_.queries) + warp_tile_index(i) * kStagingBytes;
+  }
+
+  DEVICE u32 slab_address(int i) const {
+    return shared_address(&shared_ + 1) + warp_tile_index(i) * kSlabBytes;
   }
 
   DEVICE u32 slot_address(int slot) const {

@@ -34,6 +34,8 @@ class Mainloop16 : public KvRing<Mainloop16> {
         shared_address(&shared.queries), {0, tile.rows_end - tile.first_row}, [&](int pass, bool) {
           return tile.address(p.q, tile.first_row + Copy::row() + pass * Copy::kRowsPerPass);
         });
+#pragma unroll
+    for (int i = 0; i < kWarpTiles; ++i) scorers_[i].open(p, tile, first_row(i), slab_address(i));
     start_copies();
   }
 
@@ -56,7 +58,7 @@ class Mainloop16 : public KvRing<Mainloop16> {
 #pragma unroll
       for (int i = 0; i < kWarpTiles; ++i) {
         RowState& state = states[i];
-        prepare_scores(scores[i], p_, tile_, first_row(i), position);
+        scorers_[i].prepare(scores[i], p_, tile_, first_row(i), slab_address(i), position);
         state.softmax.begin(scores[i], softmax_scale(p_));
         if (state.softmax.rose()) state.softmax.rescale(state.output);
       }
@@ -102,6 +104,8 @@ class Mainloop16 : public KvRing<Mainloop16> {
       }
     }
   }
+
+  Scorer<2> scorers_[kWarpTiles];  // the ring commits a block's keys, and its values
 };
 
 }  // namespace tilewright::kernel

@@ -44,7 +44,7 @@ extern "C" __global__ __launch_bounds__(SplitKvParameters::kCombineThreads) void
   const int first = first_part(split, number, row_in_tile);
   const int team = threadIdx.x / kVectors, vector = threadIdx.x % kVectors;
   wait_for_earlier_kernels();
-  const WorkTile tile(p, number, kTileM);
+  const WorkTile tile(p, number);
   const int row = tile.first_row + row_in_tile;
   if (row >= tile.rows_end) return;
 

@@ -21,9 +21,9 @@
 // kernel.cuh gives the warps their roles, and ../scheduler.cuh gives the CTAs their tiles. The
 // constants are in ../config.cuh. This file holds what sets `hopper` apart from the two less exact
 // kernels beside it: its softmax.
-#include "attention/key_mask.cuh"
 #include "attention/sm90/gemms.cuh"
 #include "attention/sm90/kernel.cuh"
+#include "attention/sparse/launches.cuh"
 
 namespace tilewright::kernel {
 
@@ -35,8 +35,8 @@ class ExactMath : public Gemms16 {
 
   template <bool kIsFirstBlock>
   DEVICE void begin(Scores& scores, Weights&, Softmax& softmax, const WorkTile& tile,
-                    int position) const {
-    prepare_scores(scores, p_, tile, first_row(tile), position);
+                    int position) {
+    prepare(scores, tile, position);
     softmax.begin<kIsFirstBlock>(scores, softmax_scale(p_));
   }
 
@@ -56,7 +56,7 @@ class ExactMath : public Gemms16 {
   bool must_rescale_;
 };
 
-extern "C" __global__ __launch_bounds__(kThreads, 1) void attention(
+extern "C" __global__ __launch_bounds__(kThreads, kCtasPerSm) void attention(
     const __grid_constant__ TmaParameters parameters) {
   warp_specialized_kernel<SharedStorage, ExactMath>(parameters);
 }

@@ -1,9 +1,9 @@
 // The template `hopper_8bit`, for the classes `int8` and `int8_fp8`: forward.cuh with Q·K in INT8
 // and a lazy softmax, after the two launches of quant/.
-#include "attention/key_mask.cuh"
 #include "attention/quant/quantize.cuh"
 #include "attention/sm90/gemm_pv_8bit.cuh"
 #include "attention/sm90/kernel.cuh"
+#include "attention/sparse/key_mask.cuh"
 
 namespace tilewright::kernel {
 
@@ -95,7 +95,7 @@ class QuantizedMath {
   float key_scale_;
 };
 
-extern "C" __global__ __launch_bounds__(kThreads, 1) void attention(
+extern "C" __global__ __launch_bounds__(kThreads, kCtasPerSm) void attention(
     const __grid_constant__ QuantizedParameters parameters) {
   warp_specialized_kernel<SharedStorage, QuantizedMath>(parameters);
 }

@@ -1,10 +1,10 @@
 // The template `hopper_relaxed`: forward.cuh with a lazy softmax. It seeks no maximum. It weighs a
 // block under the rows' references as they are, keeps the scores, and weighs them again in the rare
 // case that a weight is too large.
-#include "attention/key_mask.cuh"
 #include "attention/lazy_softmax.cuh"
 #include "attention/sm90/gemms.cuh"
 #include "attention/sm90/kernel.cuh"
+#include "attention/sparse/launches.cuh"
 
 namespace tilewright::kernel {
 
@@ -23,7 +23,7 @@ class RelaxedMath : public Gemms16 {
   template <bool kIsFirstBlock>
   DEVICE void begin(Scores& scores, Weights& weights, Softmax&, const WorkTile& tile,
                     int position) {
-    prepare_scores(scores, p_, tile, first_row(tile), position);
+    prepare(scores, tile, position);
     if constexpr (!kIsFirstBlock) {
       sums_ = {};
       await_early_steps(scores);
@@ -61,7 +61,7 @@ class RelaxedMath : public Gemms16 {
   WeightSums sums_;
 };
 
-extern "C" __global__ __launch_bounds__(kThreads, 1) void attention(
+extern "C" __global__ __launch_bounds__(kThreads, kCtasPerSm) void attention(
     const __grid_constant__ TmaParameters parameters) {
   warp_specialized_kernel<SharedStorage, RelaxedMath>(parameters);
 }

@@ -14,7 +14,8 @@ class Gemms16 {
   DEVICE Gemms16(SharedStorage& shared, const TmaParameters& parameters, int warp)
       : p_(parameters.attention), shared_(shared), warp_(warp), warpgroup_(warp / 4) {}
 
-  DEVICE void open(const WorkTile&, RowState&) {
+  DEVICE void open(const WorkTile& tile, RowState&) {
+    scorer_.open(p_, tile, first_row(tile), slab());
     shared_.query_slots.full[warpgroup_].wait(query_phase_);
     query_phase_ ^= 1;
     if constexpr (kQInRegisters) {
@@ -59,15 +60,21 @@ class Gemms16 {
   }
 
  protected:
-  DEVICE int first_row(const WorkTile& tile) const { return first_row_of_warp(tile, warp_); }
+  DEVICE void prepare(Scores& scores, const WorkTile& tile, int position) {
+    scorer_.prepare(scores, p_, tile, first_row(tile), slab(), position);
+  }
 
   const AttentionParameters& p_;
 
  private:
+  DEVICE int first_row(const WorkTile& tile) const { return first_row_of_warp(tile, warp_); }
+  DEVICE u32 slab() const { return shared_address(&shared_ + 1) + warp_ * kSlabBytes; }
+
   SharedStorage& shared_;
   const int warp_, warpgroup_;
   u32 query_phase_ = 0;
   Operand<kHeadDimQkPadded> queries_;
+  Scorer<0> scorer_;
 };
 
 }  // namespace tilewright::kernel

@@ -7,6 +7,9 @@
 
 namespace tilewright::kernel {
 
+// One CTA of two warpgroups has all the registers that a thread can use.
+constexpr bool kMovesRegisters = kConsumerWarpgroups * kCtasPerSm > 1;
+
 template <class Storage, class Math, class Parameters>
 DEVICE void warp_specialized_kernel(const Parameters& parameters) {
   extern __shared__ __align__(1024) char memory[];
@@ -19,7 +22,7 @@ DEVICE void warp_specialized_kernel(const Parameters& parameters) {
   if constexpr (kClusterSize > 1) sync_cluster();
 
   if (warp < 4) {
-    if (kConsumerWarpgroups > 1) shrink_registers<kProducerRegisters>();
+    if (kMovesRegisters) shrink_registers<kProducerRegisters>();
     wait_for_earlier_kernels();
     if (warp < 2) {
       produce(shared, parameters, warp);
@@ -29,7 +32,7 @@ DEVICE void warp_specialized_kernel(const Parameters& parameters) {
       clear_padding_rows(parameters.attention, 2, warp - 2);
     }
   } else {
-    if (kConsumerWarpgroups > 1) grow_registers<kConsumerRegisters>();
+    if (kMovesRegisters) grow_registers<kConsumerRegisters>();
     wait_for_earlier_kernels();
     Math math(shared, parameters, warp - 4);
     Mainloop(shared.barriers, parameters.attention, warp - 4, math).run();

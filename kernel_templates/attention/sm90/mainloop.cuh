@@ -29,7 +29,7 @@ class Mainloop {
     if (warpgroup_ == kConsumerWarpgroups - 1) pingpong_pass();
     WorkIterator work(WorkIterator::Role::consumer, barriers_.overflow, p_);
     for (WorkItem item; work.find(item); work.advance()) {
-      const WorkTile tile = tile_of(p_, item);
+      const WorkTile tile(p_, item);
       RowState state;
       if (kStreamK && item.resumes()) {
         barriers_.partial_ready.wait(0);

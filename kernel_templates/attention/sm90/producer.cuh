@@ -26,7 +26,8 @@ struct SharedStorage {
     strays_landed.init(1);
   }
 };
-static_assert(sizeof(SharedStorage) <= kStorageBytes);
+// The slabs of a dense mask follow it.
+static_assert(sizeof(SharedStorage) + kConsumerWarps * kSlabBytes <= kStorageBytes);
 
 DEVICE TmaCoord query_coord(const WorkTile& tile, int warpgroup) {
   return {tile.first_head,
@@ -62,7 +63,7 @@ DEVICE void prefetch_first_tile(const TmaParameters& parameters) {
   if constexpr (!kTileReadsMemory) {
     WorkItem item;
     find_item(parameters.attention, 0, item);
-    const WorkTile tile = tile_of(parameters.attention, item);
+    const WorkTile tile(parameters.attention, item);
     const TmaCoord coord =
         key_coord(parameters.attention, tile,
                   tile.kv_blocks.first_key(tile.kv_blocks.begin()) + cluster_rank() * kBoxKeys);
@@ -77,7 +78,7 @@ DEVICE void load_queries(SharedStorage& shared, const TmaParameters& parameters)
   u32 phase = 1;
   WorkIterator work(WorkIterator::Role::producer, shared.barriers.overflow, parameters.attention);
   for (WorkItem item; work.find(item); work.advance()) {
-    const WorkTile tile = tile_of(parameters.attention, item);
+    const WorkTile tile(parameters.attention, item);
     if (tile.kv_blocks.empty()) continue;
     if (!kQInRegisters && work.is_past_first()) prefetch_queries(parameters, tile);
 #pragma unroll 1
@@ -123,7 +124,7 @@ DEVICE void load_keys_and_values(SharedStorage& shared, const TmaParameters& par
   u32 strays_phase = 0;
   WorkIterator work(WorkIterator::Role::producer, shared.barriers.overflow, p);
   for (WorkItem item; work.find(item); work.advance()) {
-    const WorkTile tile = tile_of(p, item);
+    const WorkTile tile(p, item);
 #pragma unroll 1
     for (int position = tile.kv_blocks.begin(); position < tile.kv_blocks.end();
          ++position, next.advance()) {

@@ -77,7 +77,7 @@ DEVICE void produce(SharedStorage& shared, const QuantizedParameters& parameters
   KvState next{.phase = 1};
   WorkIterator work(WorkIterator::Role::producer, barriers.overflow, parameters.attention);
   for (WorkItem item; work.find(item); work.advance()) {
-    const WorkTile tile = tile_of(parameters.attention, item);
+    const WorkTile tile(parameters.attention, item);
     prefetch_queries(parameters.attention, tile);
 #pragma unroll 1
     for (int position = tile.kv_blocks.begin(); position < tile.kv_blocks.end();

@@ -15,9 +15,6 @@ DEVICE int cluster_rank() { return blockIdx.x % kClusterSize; }
 DEVICE bool find_item(const AttentionParameters& p, int turn, WorkItem& item) {
   return p.scheduler.find<kStreamK>(worker_index(), turn, item);
 }
-DEVICE WorkTile tile_of(const AttentionParameters& p, const WorkItem& item) {
-  return {p, item, kClusterSize * kTileM};
-}
 DEVICE int first_row_of_warpgroup(const WorkTile& tile, int warpgroup) {
   return tile.first_row + cluster_rank() * kTileM + warpgroup * kWarpgroupRows;
 }

@@ -1,14 +1,14 @@
 // A variant changes attention's arithmetic through three hooks, and every 16-bit template calls
-// them. It derives from Variant, hides the hooks that it needs, and sets their flags. A hook whose
-// flag is off is never called, and so costs nothing.
+// them. It derives from Variant, defines the hooks that it needs, and sets their flags. A hook
+// whose flag is off is never called, and so costs nothing.
 #pragma once
 
-#include "attention/parameters.cuh"
+#include "attention/variants/arguments.cuh"
 
 namespace tilewright::kernel {
 
-// Queries and keys count from their sequence's start. A hook's indexes are always in range: at a
-// tile's ragged edge it gets the last one again, and its result is dropped.
+// Queries and keys count from their sequence's start. At a tile's ragged edge a hook gets the last
+// query again, and keys up to 255 past the last. Those results are dropped.
 struct RowIndex {
   int batch, head, query;
 };
@@ -29,48 +29,89 @@ struct RowResult {
 };
 
 struct Variant {
-  // What the softmax takes in the place of a score. Masks apply afterwards.
-  static constexpr bool kChangesScores = false;
-  static DEVICE float score(Score score, RowIndex, int /*key*/, const VariantArguments&) {
-    return score.value();
+  using Arguments = VariantArguments;
+
+  // What the next two hooks know of a row. It is worked out once, before the row's first key.
+  using Row = RowIndex;
+  template <class Arguments>
+  static DEVICE Row prepare(RowIndex at, const Arguments&) {
+    return at;
   }
 
-  // A key must pass this and the problem's own masks.
+  // What the softmax takes in the place of a score. Masks apply afterwards.
+  //   static DEVICE float score(Score, Row, int key, const Arguments&);
+  static constexpr bool kChangesScores = false;
+
+  // A key must pass this and the problem's own masks. Under `block_lists`, only keys in partial
+  // blocks are asked about.
+  //   static DEVICE bool is_visible(Row, int key, const Arguments&);
   static constexpr bool kHidesKeys = false;
-  static DEVICE bool is_visible(RowIndex, int /*key*/, const VariantArguments&) { return true; }
 
   // Runs once for a row, also where several CTAs have shared its keys.
+  //   static DEVICE RowResult finish_row(RowResult, RowIndex, const Arguments&);
   static constexpr bool kChangesRows = false;
-  static DEVICE RowResult finish_row(RowResult row, RowIndex, const VariantArguments&) {
-    return row;
+
+  static DEVICE const Arguments& arguments(const AllVariantArguments& all, int place) {
+    return all.built_in[place];
   }
 };
 
-// Applies several variants in turn. Each has its own entry of `arguments`.
+// Applies several variants in turn, from the one at `kPlace` on.
+template <int kPlace, class... Each>
+struct VariantChain {
+  static constexpr bool kChangesScores = false, kHidesKeys = false, kChangesRows = false;
+
+  struct Row {};
+  using All = const AllVariantArguments&;
+
+  static DEVICE Row prepare(RowIndex, All) { return {}; }
+  static DEVICE float score(Score score, Row, int, All) { return score.value(); }
+  static DEVICE bool is_visible(Row, int, All) { return true; }
+  static DEVICE RowResult finish_row(RowResult row, RowIndex, All) { return row; }
+};
+
+template <int kPlace, class First, class... Others>
+struct VariantChain<kPlace, First, Others...> {
+  using Rest = VariantChain<kPlace + 1, Others...>;
+
+  static constexpr bool kChangesScores = First::kChangesScores || Rest::kChangesScores;
+  static constexpr bool kHidesKeys = First::kHidesKeys || Rest::kHidesKeys;
+  static constexpr bool kChangesRows = First::kChangesRows || Rest::kChangesRows;
+
+  struct Row {
+    typename First::Row first;
+    typename Rest::Row rest;
+  };
+  using All = const AllVariantArguments&;
+
+  static DEVICE Row prepare(RowIndex at, All all) {
+    return {First::prepare(at, First::arguments(all, kPlace)), Rest::prepare(at, all)};
+  }
+
+  static DEVICE float score(Score score, const Row& row, int key, All all) {
+    if constexpr (First::kChangesScores) {
+      score = {First::score(score, row.first, key, First::arguments(all, kPlace)), 1};
+    }
+    return Rest::score(score, row.rest, key, all);
+  }
+
+  static DEVICE bool is_visible(const Row& row, int key, All all) {
+    bool is_shown = Rest::is_visible(row.rest, key, all);
+    if constexpr (First::kHidesKeys) {
+      is_shown &= First::is_visible(row.first, key, First::arguments(all, kPlace));
+    }
+    return is_shown;
+  }
+
+  static DEVICE RowResult finish_row(RowResult row, RowIndex at, All all) {
+    if constexpr (First::kChangesRows) {
+      row = First::finish_row(row, at, First::arguments(all, kPlace));
+    }
+    return Rest::finish_row(row, at, all);
+  }
+};
+
 template <class... Each>
-struct Variants {
-  static_assert(sizeof...(Each) <= kMaxVariants);
-
-  static constexpr bool kChangesScores = (Each::kChangesScores || ...);
-  static constexpr bool kHidesKeys = (Each::kHidesKeys || ...);
-  static constexpr bool kChangesRows = (Each::kChangesRows || ...);
-
-  static DEVICE float score(Score score, RowIndex at, int key, const VariantArguments* arguments) {
-    ((score = Each::kChangesScores ? Score{Each::score(score, at, key, *arguments), 1} : score,
-      ++arguments),
-     ...);
-    return score.value();
-  }
-
-  static DEVICE bool is_visible(RowIndex at, int key, const VariantArguments* arguments) {
-    return (Each::is_visible(at, key, *arguments++) && ...);
-  }
-
-  static DEVICE RowResult finish_row(RowResult row, RowIndex at,
-                                     const VariantArguments* arguments) {
-    ((row = Each::finish_row(row, at, *arguments++)), ...);
-    return row;
-  }
-};
+using Variants = VariantChain<0, Each...>;
 
 }  // namespace tilewright::kernel

@@ -12,6 +12,14 @@ DEVICE int lane_index() { return threadIdx.x % 32; }
 // The shuffle tells the compiler that the whole warp agrees, so it can use uniform registers.
 DEVICE int warp_index() { return __shfl_sync(kWholeWarp, threadIdx.x / 32, 0); }
 
+// The lanes that have something to add to a list of `count` learn their places, in order.
+DEVICE int append(int& count, bool has_one) {
+  const u32 adding = __ballot_sync(kWholeWarp, has_one);
+  const int place = count + __popc(adding & ((1U << lane_index()) - 1));
+  count += __popc(adding);
+  return place;
+}
+
 // Programmatic dependent launch, from sm_90 on: a kernel's launch and set-up overlap the end of the
 // one before it in the stream.
 DEVICE void let_later_kernels_start() {
@@ -30,6 +38,11 @@ DEVICE float minus_infinity() { return __uint_as_float(0xff800000); }
 
 DEVICE float exp2_fast(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE float reciprocal_fast(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
@@ -80,6 +93,31 @@ DEVICE uint4 load_shared_chunk(u32 address) {
                : "r"(address)
                : "memory");
   return chunk;
+}
+
+// Zero-extended.
+template <int kBytes>
+DEVICE u32 load_shared(u32 address) {
+  u32 bits;
+  if constexpr (kBytes == 1) {
+    asm volatile("ld.shared.u8 %0, [%1];" : "=r"(bits) : "r"(address) : "memory");
+  } else if constexpr (kBytes == 2) {
+    asm volatile("ld.shared.u16 %0, [%1];" : "=r"(bits) : "r"(address) : "memory");
+  } else {
+    asm volatile("ld.shared.u32 %0, [%1];" : "=r"(bits) : "r"(address) : "memory");
+  }
+  return bits;
+}
+
+template <int kBytes>
+DEVICE void store_shared(u32 address, u32 bits) {
+  if constexpr (kBytes == 1) {
+    asm volatile("st.shared.u8 [%0], %1;" ::"r"(address), "r"(bits) : "memory");
+  } else if constexpr (kBytes == 2) {
+    asm volatile("st.shared.u16 [%0], %1;" ::"r"(address), "r"(bits) : "memory");
+  } else {
+    asm volatile("st.shared.u32 [%0], %1;" ::"r"(address), "r"(bits) : "memory");
+  }
 }
 
 // With an `if`, the compiler would branch around each store and its address.

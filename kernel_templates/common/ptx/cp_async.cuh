@@ -12,6 +12,13 @@ DEVICE void copy_async(u32 to, const char* from, bool is_present) {
                "r"(is_present ? 16 : 0)
                : "memory");
 }
+
+// The first `bytes` of 16, and zeros for the rest.
+DEVICE void copy_part_async(u32 to, const char* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+               : "memory");
+}
+
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int kPending>

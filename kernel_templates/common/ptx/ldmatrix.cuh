@@ -28,8 +28,4 @@ DEVICE void store_matrices(u32 address, const u32 (&from)[4]) {
 }
 #endif
 
-DEVICE void store_shared_word(u32 address, u32 word) {
-  asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
-}
-
 }  // namespace tilewright::kernel

@@ -38,8 +38,8 @@ DEVICE void store_operand(u32 panel, int step, const u32 (&from)[4]) {
 #else
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    store_shared_word(panel + swizzled(row_of_half(i % 2), 2 * step + i / 2) + 2 * lane_column(),
-                      from[i]);
+    store_shared<4>(panel + swizzled(row_of_half(i % 2), 2 * step + i / 2) + 2 * lane_column(),
+                    from[i]);
   }
 #endif
 }

@@ -1,18 +1,27 @@
 """The tensors and numbers that a translated function is given at each call."""
 
-import struct
+from ctypes import c_int32
 
 import torch
 
-from tilewright._flex.operations import Value, holds, range_of
+from tilewright._flex.operations import Value, float_type, holds, range_of
 from tilewright._flex.tracing import UntranslatableError
 
-# The sizes of the arrays in helpers.cuh.
+# The sizes of the arrays in kernel_templates/attention/variants/arguments.cuh.
 _MOST_AXES = 6
 _MOST_TENSORS = 16
-_MOST_SCALARS = 128
+_MOST_SCALARS = 64
 
 SMALL = 2**24  # integers below this leave room for arithmetic in 32 bits
+
+_DTYPE_NAMES = {
+    torch.bfloat16: "bf16",
+    torch.float16: "fp16",
+    torch.float32: "fp32",
+    torch.int32: "int32",
+    torch.int64: "int64",
+    torch.bool: "bool",
+}
 
 
 class Arguments:
@@ -21,7 +30,7 @@ class Arguments:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.tensors: list[torch.Tensor] = []
-        self.scalars = b""
+        self.scalars: list[float] = []
 
     def tensor(self, tensor: torch.Tensor) -> str:
         if tensor.device != self.device:
@@ -40,22 +49,32 @@ class Arguments:
         return f"arguments.tensors[{[id(each) for each in self.tensors].index(id(tensor))}]"
 
     def scalar(self, number: float, dtype: torch.dtype) -> Value:
-        slot = len(self.scalars) // 8
-        if slot == _MOST_SCALARS:
-            raise UntranslatableError(f"it uses over {_MOST_SCALARS} numbers")
-        limits = range_of(torch.int64)
-        if dtype == torch.float64:
-            kind, code = "double", "d"
-        elif dtype.is_floating_point:
-            kind, code, number = "float", "f4x", rounded(number, torch.float32)
-        elif abs(number := int(number)) < SMALL:
-            kind, code, limits = "int", "i4x", (-SMALL, SMALL)
-        elif holds(limits, (number, number)):
-            kind, code = "i64", "q"
-        else:
+        if dtype.is_floating_point:
+            kind = float_type(dtype)
+            return Value(self._slot(number, kind), kind)
+        if abs(number := int(number)) < SMALL:
+            return Value(self._slot(number, "int"), "int", (-SMALL, SMALL))
+        if not holds(range_of(torch.int64), (number, number)):
             raise UntranslatableError(f"{number} does not fit in 64 bits")
-        self.scalars += struct.pack("<" + code, number)
-        return Value(f"arguments.scalars[{slot}].as_{kind}", kind, limits)
+        # A scalar travels as a double, which cannot hold every such number.
+        high, low = self._slot(number >> 32, "int"), self._slot(c_int32(number).value, "int")
+        return Value(f"joined({high}, {low})", "i64")
+
+    def declarations(self) -> list[str]:
+        """The lines of a variant's file that say what it takes."""
+        return [
+            *(
+                f"// tensor: {_DTYPE_NAMES.get(x.dtype, 'any')} {max(x.dim(), 1)}"
+                for x in self.tensors
+            ),
+            *(f"// scalar: {number!r}" for number in self.scalars),
+        ]
+
+    def _slot(self, number: float, kind: str) -> str:
+        if len(self.scalars) == _MOST_SCALARS:
+            raise UntranslatableError(f"it uses over {_MOST_SCALARS} numbers")
+        self.scalars.append(float(number))
+        return f"arguments.scalars[{len(self.scalars) - 1}].as_{kind}"
 
 
 def rounded(number: float, dtype: torch.dtype) -> float:

@@ -1,45 +1,20 @@
-// What a translated function is given, and PyTorch's operations where C++ means something else.
-#include "attention/variants/variant.cuh"
-#include "common/ptx/convert.cuh"
-
-namespace tilewright::kernel::flex {
-
-// Strides are in elements.
-struct Tensor {
-  const void* data;
-  int sizes[6];
-  i64 strides[6];
-};
-
-union Scalar {
-  int as_int;
-  i64 as_i64;
-  float as_float;
-  double as_double;
-};
-
-struct Arguments {
-  Tensor tensors[16];
-  Scalar scalars[128];
-};
-
-// An index outside the tensor reads its nearest element.
-template <class Int>
-DEVICE i64 offset(const Tensor& tensor, int axis, Int index) {
-  const Int last = tensor.sizes[axis] - 1;
-  return int(index < 0 ? 0 : index > last ? last : index) * tensor.strides[axis];
-}
+// PyTorch's operations, where C++ means something else. This begins each translated variant.
 
 // A negative index counts from the end.
 template <class Int>
-DEVICE i64 signed_offset(const Tensor& tensor, int axis, Int index) {
-  return offset(tensor, axis, index < 0 ? index + tensor.sizes[axis] : index);
+DEVICE Int from_end(const Tensor& tensor, int axis, Int index) {
+  return index < 0 ? index + tensor.sizes[axis] : index;
 }
 
-template <class Stored>
-DEVICE Stored read(const Tensor& tensor, i64 offset) {
-  return static_cast<const Stored*>(tensor.data)[offset];
+DEVICE i64 joined(int high, int low) { return u64(u32(high)) << 32 | u32(low); }
+
+// Its relative error is below 4e-6, in two thirds of the library's instructions.
+DEVICE float hyperbolic_tangent(float x) {
+  const float far = fmaf(reciprocal_fast(1 + exp2_fast(2.88539008F * x)), -2, 1);
+  return fabs(x) < 0.0625F ? x * (1 - x * x * (1.0F / 3)) : far;
 }
+
+DEVICE double hyperbolic_tangent(double x) { return tanh(x); }
 
 template <Half kType>
 DEVICE float rounded(float x) {
@@ -89,5 +64,3 @@ DEVICE i64 integer_power(i64 base, i64 exponent) {
   }
   return result;
 }
-
-}  // namespace tilewright::kernel::flex

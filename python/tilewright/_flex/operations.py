@@ -73,7 +73,7 @@ def converted(value: Value, dtype: torch.dtype) -> Value:
 
 _LIBRARY = (
     "acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor log log10 log1p "
-    "log2 rsqrt sin sinh sqrt tan tanh trunc"
+    "log2 rsqrt sin sinh sqrt tan trunc"
 )
 _ANY_NUMBER = {
     "maximum": "greatest({0}, {1})",
@@ -95,6 +95,7 @@ _FLOATS = {
     "round": "rint({0})",
     "sigmoid": "1 / (1 + exp(-{0}))",
     "sub": "{0} - {1}",
+    "tanh": "hyperbolic_tangent({0})",
     "trunc_divide": "trunc({0} / {1})",
 }
 
@@ -161,6 +162,7 @@ _LOGIC = {
     "logical_or": "{0} || {1}",
     "logical_xor": "{0} != {1}",
 }
+_OF_BOOLS = {"bitwise_and": " & ", "bitwise_or": " | ", "bitwise_xor": " != "}
 _TESTS = {"isnan": "{0} != {0}", "isinf": "isinf({0})"}
 
 NAMES = frozenset((*_FLOATS, *_INTEGERS, *COMPARISONS, *_LOGIC, *_TESTS, "where"))
@@ -189,6 +191,10 @@ def apply(name: str, operands: list[Value], dtype: torch.dtype) -> Value:
     """`dtype` is the result's, or for a comparison the operands' common one."""
     if dtype == torch.bool and name == "bitwise_not":
         name = "logical_not"
+    if name in _OF_BOOLS and all(each.type == "bool" for each in operands):
+        return Value(
+            f"bool({_OF_BOOLS[name].join(each.text for each in operands)})", "bool", (0, 1)
+        )
     if name in _LOGIC:
         return Value(_LOGIC[name].format(*(each.cast("bool") for each in operands)), "bool", (0, 1))
     if name in _TESTS:

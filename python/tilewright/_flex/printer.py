@@ -12,6 +12,7 @@ from torch.fx import Node
 
 from tilewright._flex import operations
 from tilewright._flex.arguments import SMALL, Arguments, rounded
+from tilewright._flex.hoisting import Statement
 from tilewright._flex.operations import (
     COMPARISONS,
     HALVES,
@@ -64,9 +65,15 @@ def _writes(node: Node) -> bool:
 
 class Printer:
     def __init__(
-        self, module: Any, inputs: list[Value], arguments: Arguments, literals: Collection[float]
+        self,
+        module: Any,
+        inputs: list[Value],
+        arguments: Arguments,
+        literals: Collection[float],
+        prefix: str,
     ) -> None:
-        self.statements: list[str] = []
+        self.statements: list[Statement] = []
+        self._prefix = prefix
         self._module, self._arguments, self._literals = module, arguments, literals
         self._named: dict[str, Value] = {}
         placeholders = [node for node in module.graph.nodes if node.op == "placeholder"]
@@ -97,8 +104,8 @@ class Printer:
         if value.text not in self._named:
             if len(self.statements) == _MOST_STATEMENTS:
                 raise UntranslatableError(f"it comes to over {_MOST_STATEMENTS} statements")
-            name = f"v{len(self.statements)}"
-            self.statements.append(f"const {value.type} {name} = {value.text};")
+            name = f"{self._prefix}{len(self.statements)}"
+            self.statements.append(Statement(value.type, name, value.text))
             self._named[value.text] = Value(name, value.type, value.range)
         return self._named[value.text]
 
@@ -176,11 +183,11 @@ class Printer:
         if dtype not in STORED_AS:
             raise UntranslatableError(f"a tensor of {dtype} cannot be read")
         name = self._arguments.tensor(tensor)
-        offsets = [
-            f"{'signed_' if at.range[0] < 0 else ''}offset({name}, {axis}, {at.text})"
+        places = [
+            f"from_end({name}, {axis}, {at.text})" if at.range[0] < 0 else at.text
             for axis, at in enumerate(index)
         ]
-        text = f"read<{STORED_AS[dtype]}>({name}, {' + '.join(offsets) or 0})"
+        text = f"{name}.at<{STORED_AS[dtype]}>({', '.join(places)})"
         if dtype in HALVES:
             return Value(f"widen<{HALVES[dtype]}>({text})", "float")
         if dtype.is_floating_point:

@@ -1,6 +1,7 @@
 """Asks the native library what its ops can do. A refusal is a phrase that follows "because of"."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -111,6 +112,21 @@ def attention_refusal(
     if torch.compiler.is_dynamo_compiling():
         return _traced("attention", dtype, heads, kv_heads, head_dim, scale, softcap)
     return _ask_of_attention(dtype, heads, kv_heads, head_dim, scale, softcap)
+
+
+def attempt_flex(run: Callable[[], Any], query: Tensor, key: Tensor, value: Tensor) -> Any:
+    """What `run` gives, or else why FlexAttention's call is left to PyTorch."""
+    if refusal := device_refusal(query):
+        return refusal
+    if torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value)):
+        return "gradients"
+    try:
+        return run()
+    except NotImplementedError as error:
+        return f"a function that cannot be translated: {error}"
+    except (RuntimeError, ValueError, TypeError) as error:
+        # One function's kernel may fail where every other works.
+        return f"an error of the kernels: {str(error).partition(chr(10))[0]}"
 
 
 def rotary_refusal(x: Tensor) -> str | None:

@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import flex_attention as torch_flex
 
+from tilewright import _flex_attention
 from tilewright._counts import note_fallback
-from tilewright._integrations import flux, gate, imports, limits, sdpa
+from tilewright._integrations import flex, flux, gate, imports, limits, sdpa
 
 _Function = Callable[..., Tensor]
 
@@ -60,7 +62,10 @@ _observed_calls = 0
 _sdpa = _Swap(
     functional, "scaled_dot_product_attention", sdpa.torch_sdpa, scaled_dot_product_attention
 )
-_others: list[_Swap] = []
+_others = [
+    _Swap(torch_flex, "flex_attention", _flex_attention.original, flex.flex_attention),
+    _Swap(torch_flex, "flex_attention_hop", flex.original_op, flex.flex_attention_op),
+]
 
 
 def is_sdpa_wrapped() -> bool:
@@ -160,7 +165,7 @@ class Patch:
 
 
 def patch(precision: str = "exact") -> Patch:
-    """Swaps in tilewright for PyTorch's scaled_dot_product_attention and Flux's rotary.
+    """Swaps in tilewright for PyTorch's SDPA and flex_attention, and for Flux's rotary.
 
     It takes effect at once, on every thread. `with tilewright.patch():` ends it with the block.
     Of several active patches, the newest sets the precision. A function that another library has

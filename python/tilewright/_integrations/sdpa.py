@@ -24,9 +24,9 @@ def default_precision() -> str:
     return patched_precision or "exact"
 
 
-def as_key_mask(mask: Any, query: Tensor, key: Tensor) -> Tensor | None:
+def as_key_mask(mask: Tensor, query: Tensor, key: Tensor) -> Tensor | None:
     """`mask` as [batch, keys], if it is boolean and the same for every head and query."""
-    if type(mask) not in gate.PLAIN_TYPES or mask.dtype != torch.bool or not 2 <= mask.dim() <= 4:
+    if mask.dtype != torch.bool:
         return None
     mask = mask[(None,) * (4 - mask.dim())]
     batch, keys = query.size(0), key.size(2)
@@ -37,6 +37,21 @@ def as_key_mask(mask: Any, query: Tensor, key: Tensor) -> Tensor | None:
     if mask.size(3) != keys or (mask.size(0) != 1 and mask.size(0) != batch):
         return None
     return mask[:, 0, 0].expand(batch, keys)
+
+
+def mask_refusal(mask: Any, query: Tensor, key: Tensor) -> str | None:
+    """PyTorch has errors of its own for most of these."""
+    if refusal := gate.refusal(mask):
+        return refusal
+    if mask.dtype not in (torch.bool, torch.float32, query.dtype) or mask.device != query.device:
+        return "a mask of another dtype or device"
+    wanted = (*query.shape[:3], key.size(2))[-mask.dim() :]
+    if not 2 <= mask.dim() <= 4 or any(
+        size != 1 and size != goal
+        for size, goal in zip(mask.shape, wanted)  # noqa: B905
+    ):
+        return "a mask that does not broadcast to the scores"
+    return None
 
 
 class _Route(NamedTuple):
@@ -80,6 +95,20 @@ def _find_route(
         return _Route("a mask together with is_causal")
     backend = None if is_masked else baselines.faster_backend(query, key, is_causal, precision)
     return _Route(None, backend, baselines.output_order(query, key, is_masked, is_causal))
+
+
+def _attempt_masked(
+    query: Tensor, key: Tensor, value: Tensor, mask: Any, scale: Any, precision: str, order: int
+) -> Tensor | str:
+    if isinstance(mask, Tensor) and torch.is_autocast_enabled():
+        (mask,) = _inputs.autocast(mask)
+    if refusal := mask_refusal(mask, query, key):
+        return refusal
+    if mask.stride(-1) != 1:  # which only PyTorch's math backend takes
+        order = _ops.HEADS_FIRST
+    key_mask = as_key_mask(mask, query, key)
+    dense = mask if key_mask is None else None
+    return _ops.sdpa(query, key, value, key_mask, False, scale, precision, order, dense)
 
 
 def attempt(
@@ -129,14 +158,9 @@ def attempt(
                 return torch_sdpa(
                     query, key, value, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
                 )
-        key_mask = None
-        if attn_mask is not None:
-            key_mask = as_key_mask(attn_mask, query, key)
-            if key_mask is None:
-                return "a mask that is not boolean key padding"
-            if key_mask.stride(1) != 1:  # which only PyTorch's math backend takes
-                order = _ops.HEADS_FIRST
-        return _ops.sdpa(query, key, value, key_mask, is_causal, scale, precision, order)
+        if attn_mask is None:
+            return _ops.sdpa(query, key, value, None, is_causal, scale, precision, order)
+        return _attempt_masked(query, key, value, attn_mask, scale, precision, order)
     except (RuntimeError, ValueError) as error:
         forget_routes()
         return limits.refusal_after(error, query)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -24,15 +25,30 @@ enum Slot : std::uint8_t {
   kKeyMask,     // key_mask: boolean [batch, kv_len], true attends
   kBlockTable,  // paged: int32 [batch, ceil(kv_len / page_size)]
   kSinks,       // sinks: [heads], in fp32 or the inputs' dtype
+  // These take any strides, and broadcast to their shape from the right.
+  kMask,            // mask: [batch, heads, seq_len, kv_len]
+  kBlockMask,       // block_mask: boolean [batch, heads, seq_len / block_m, kv_len / block_n]
+  kPartialCounts,   // block_lists: int32 [batch, heads, seq_len / block_m]
+  kPartialIndexes,  // block_lists: int32 [batch, heads, seq_len / block_m, any]
+  kFullCounts,      // the same again, or both absent
+  kFullIndexes,
+  kUserTensors,  // variant: the first of those that it declares
 };
+
+// What a dense mask holds. An additive one has the inputs' dtype.
+enum class MaskKind : std::uint8_t { none, boolean, additive, fp32 };
+constexpr std::array<std::string_view, 4> names_of(MaskKind) {
+  return {"none", "bool", "additive", "fp32"};
+}
 
 // Slots of Arguments::scalars.
 enum Scalar : std::uint8_t {
-  kScale,      // 0 means 1 / sqrt(head_dim)
-  kSoftcap,    // softcap: scores become cap * tanh(score / cap), before masking
-  kMaxSeqLen,  // packed: no sequence has more queries
-  kMaxKvLen,   // packed and not paged: no sequence has more keys
-  kWindow,     // window: this call's own, or 0
+  kScale,            // 0 means 1 / sqrt(head_dim)
+  kSoftcap,          // softcap: scores become cap * tanh(score / cap), before masking
+  kMaxSeqLen,        // packed: no sequence has more queries
+  kMaxKvLen,         // packed and not paged: no sequence has more keys
+  kWindow,           // window: this call's own, or 0
+  kUserScalars = 8,  // variant: the first of those that it declares
 };
 
 inline constexpr int kMaxHeads = 4096;
@@ -41,6 +57,10 @@ inline constexpr int kMaxHeadDim = 256;
 inline constexpr int kMostDecodedQueries = 16;
 // Positions add two lengths and a window, in an int.
 inline constexpr int kMaxWindow = 1 << 29;
+
+inline constexpr int kUsualBlockSide = 128;
+
+struct UserVariant;
 
 // A problem's keys, typed and with their defaults. For packed batches, and where each sequence has
 // its own key length, seq_len and kv_len are the maxima.
@@ -55,6 +75,10 @@ struct Shape {
     return packed ? total_tokens : std::int64_t{batch} * seq_len;
   }
   [[nodiscard]] bool is_decoding() const { return seq_len <= kMostDecodedQueries; }
+  [[nodiscard]] bool has_blocks() const { return block_mask || block_lists; }
+  // Whether a launch lists each tile's KV blocks first.
+  [[nodiscard]] bool is_listed() const { return mask != MaskKind::none || has_blocks(); }
+  [[nodiscard]] DType mask_dtype() const;
   // Whether the host knows that every tile sees the same keys.
   [[nodiscard]] bool has_equal_tiles() const;
 
@@ -74,6 +98,10 @@ struct Shape {
   bool packed;    // the key `packed`, which needs the key `total_tokens`
   int total_tokens;
   int total_kv_tokens;  // by default total_tokens; unused when paged
+  MaskKind mask;
+  bool block_mask, block_lists;
+  int block_m, block_n;
+  const UserVariant* variant;  // null without one, or if its source is not on this machine
 };
 
 // Refuses more rows of queries than the kernels can number.

@@ -5,8 +5,10 @@
 #include <numbers>
 
 #include "core/error.h"
+#include "ops/attention/mask_binding.h"
 #include "ops/attention/options.h"
 #include "ops/attention/sizes.h"
+#include "ops/attention/user_variant.h"
 #include "ops/tensor_check.h"
 
 namespace tilewright::attention {
@@ -33,6 +35,43 @@ int window_of(const Shape& family, double given) {
   return static_cast<int>(given);
 }
 
+kernel::UserTensor user_tensor(const UserVariant::Tensor& declared, std::size_t index,
+                               const TensorView& given) {
+  const auto refuse = [&](const std::string& why) {
+    throw Error(ErrorKind::usage, "the variant's tensor {} must {}", index, why);
+  };
+  if (given.rank != declared.rank) {
+    refuse(fmt::format("have {} dimensions, not {}", declared.rank, given.rank));
+  }
+  if (declared.dtype && given.dtype != *declared.dtype) {
+    refuse(fmt::format("be {}, not {}", dtype_name(*declared.dtype), dtype_name(given.dtype)));
+  }
+  if (given.data == nullptr) refuse("not be a null pointer");
+  kernel::UserTensor tensor{given.data, {1, 1, 1, 1, 1, 1}, {}};
+  for (int axis = 0; axis < given.rank; ++axis) {
+    const std::int64_t size = given.shape.at(axis);
+    if (size < 1 || size > INT32_MAX)
+      refuse(fmt::format("have sizes from 1 to 2^31, not {}", size));
+    tensor.sizes[axis] = static_cast<int>(size);
+    tensor.strides[axis] = given.strides.at(axis);
+  }
+  return tensor;
+}
+
+void bind_user_variant(const UserVariant& variant, const Arguments& arguments,
+                       kernel::UserArguments& bound) {
+  static_assert(kUserTensors + kernel::UserArguments::kTensors <= Arguments::kMaxTensors &&
+                kUserScalars + kernel::UserArguments::kScalars <= Arguments::kMaxScalars);
+  for (std::size_t i = 0; i < variant.tensors.size(); ++i) {
+    bound.tensors[i] = user_tensor(variant.tensors[i], i, arguments.tensors.at(kUserTensors + i));
+  }
+  for (std::size_t i = 0; i < variant.scalars.size(); ++i) {
+    const double number = arguments.scalars.at(kUserScalars + i);
+    const double whole = std::fmin(std::fmax(number, INT32_MIN), INT32_MAX);
+    bound.scalars[i] = {number, static_cast<float>(number), static_cast<int>(whole)};
+  }
+}
+
 }  // namespace
 
 Binding::Binding(const Shape& family, const Arguments& arguments)
@@ -41,6 +80,9 @@ Binding::Binding(const Shape& family, const Arguments& arguments)
   bind_keys(arguments);
   bind_extras(arguments);
   bind_variant_tensors(arguments);
+  if (shape.is_listed()) bind_masks(shape, arguments, parameters);
+  if (shape.variant != nullptr)
+    bind_user_variant(*shape.variant, arguments, parameters.variants.user);
   bind_scalars(shape, arguments, parameters);
   check_rows(shape);
   parameters.batch = shape.batch;
@@ -63,7 +105,7 @@ void Binding::bind_queries(const Arguments& arguments) {
       throw Error(ErrorKind::usage, "cu_seqlens_q must have two entries or more, as q has tokens");
     }
   } else {
-    const auto [batch, tokens, heads, channels] = q.shape;
+    const std::int64_t batch = q.shape[0], tokens = q.shape[1], heads = q.shape[2];
     expect_tensor("q", q, shape.dtype, {batch, tokens, heads, shape.head_dim}, kAlignment);
     expect_tensor("out", out, shape.dtype, {batch, tokens, heads, shape.head_dim_v}, kAlignment);
   }
@@ -132,7 +174,7 @@ void Binding::bind_extras(const Arguments& arguments) {
 }
 
 void Binding::bind_variant_tensors(const Arguments& arguments) {
-  kernel::VariantArguments* next = parameters.variants;
+  kernel::VariantArguments* next = parameters.variants.built_in;
   for_each_option(shape.options, [&](const Option& option) {
     if (!option.variant) return;
     if (const std::optional<Variant::Tensor>& wanted = option.variant->tensor) {
@@ -156,8 +198,9 @@ void bind_scalars(const Shape& shape, const Arguments& arguments,
   const double scale = given == 0 ? 1 / std::sqrt(shape.head_dim) : given;
   parameters.scale_log2 = positive_float("scale", scale, scale * std::numbers::log2e);
   parameters.scale = static_cast<float>(scale);
+  parameters.inverse_scale = static_cast<float>(1 / scale);
 
-  kernel::VariantArguments* next = parameters.variants;
+  kernel::VariantArguments* next = parameters.variants.built_in;
   for_each_option(shape.options, [&](const Option& option) {
     if (!option.variant) return;
     if (const std::optional<Variant::Number>& number = option.variant->number) {

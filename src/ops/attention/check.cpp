@@ -1,12 +1,13 @@
 #include "ops/attention/check.h"
 
 #include <algorithm>
-#include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "ops/attention/binding.h"
 #include "ops/attention/options.h"
 #include "ops/attention/templates.h"
+#include "ops/attention/user_variant.h"
 
 namespace tilewright::attention {
 namespace {
@@ -52,13 +53,57 @@ Problem small_problem(const Problem& problem, const Config& settings, const Gpu&
   return op().parse(values);
 }
 
+// Stripes of hidden, plain and mixed blocks. Only the first sequence's rows are aligned.
+HostTensor striped_mask(const Shape& shape) {
+  constexpr int kStripe = 192, kRowStride = kKeys + 5;
+  const DType dtype = shape.mask_dtype();
+  const std::size_t width = dtype_bytes(dtype);
+  // Hidden, plain, and two values of a mixed block: minus infinity, 0, 1 and -2.
+  using Bits = std::array<std::uint32_t, 4>;
+  const Bits bits = dtype == DType::boolean ? Bits{0, 1, 1, 0}
+                    : dtype == DType::fp16  ? Bits{0xfc00, 0, 0x3c00, 0xc000}
+                    : dtype == DType::bf16  ? Bits{0xff80, 0, 0x3f80, 0xc000}
+                                            : Bits{0xff800000, 0, 0x3f800000, 0xc0000000};
+  const std::int64_t batch_stride = std::int64_t{shape.seq_len} * kRowStride + 1;
+  HostTensor mask{
+      {nullptr, dtype, 4, {kBatch, 1, shape.seq_len, kKeys}, {batch_stride, 0, kRowStride, 1}},
+      std::vector<std::byte>(kBatch * batch_stride * width)};
+  for (int row = 0; row < kBatch * shape.seq_len; ++row) {
+    const int batch = row / shape.seq_len, query = row % shape.seq_len;
+    std::byte* to = &mask.bytes[(batch * batch_stride + std::int64_t{query} * kRowStride) * width];
+    for (int key = 0; key < kKeys; ++key, to += width) {
+      const int stripe = (batch + query / (2 * kStripe) + key / kStripe) % 3;
+      std::memcpy(to, &bits[stripe < 2 ? stripe : 2 + (row + key * key) % 7 / 4], width);
+    }
+  }
+  return mask;
+}
+
+void make_up_masks(const Shape& shape, CheckCase& made) {
+  made.ranges[kKeyMask] = {0, 5};  // four keys of five are seen
+  if (shape.mask != MaskKind::none) made.tensors[kMask] = striped_mask(shape);
+  const int columns = kernel::ceil_div(kKeys, shape.block_n);
+  made.ranges[kPartialCounts] = made.ranges[kFullCounts] = {1, columns / 2 + 2};
+  made.ranges[kPartialIndexes] = made.ranges[kFullIndexes] = {0, columns};
+}
+
+void make_up_user_arguments(const UserVariant& variant, CheckCase& made) {
+  for (std::size_t slot = kUserTensors; const UserVariant::Tensor& tensor : variant.tensors) {
+    made.ranges[slot++] = tensor.range();
+  }
+  std::ranges::copy(variant.scalars, made.scalars.begin() + kUserScalars);
+  // A function need not be defined on values that are made up.
+  for (auto& [slot, limit] : made.limits) limit.excuses_nan = true;
+}
+
 }  // namespace
 
 CheckCase check_case_of(const Problem& problem, const Config& settings, const Gpu& gpu) {
   CheckCase made{small_problem(problem, settings, gpu)};
   const Shape shape(made.problem);
   made.limits = {{kOut, limit_of(kept_by(settings))}, {kLse, {.rtol = 1e-3, .atol = 5e-3}}};
-  made.ranges[kKeyMask] = {0, 5};  // four keys of five are seen
+  make_up_masks(shape, made);
+  if (shape.variant != nullptr) make_up_user_arguments(*shape.variant, made);
   made.integers = {{kCuSeqlensQ, {0, shape.seq_len, shape.seq_len + 1, shape.total_tokens}},
                    {kCuSeqlensK, {0, kKeys, kKeys + 300, shape.total_kv_tokens}},
                    {kKvLens, {kKeys - 2, 37, 450}}};
@@ -86,6 +131,9 @@ ReferenceKernel reference_kernel_of(const Shape& family, const Gpu& gpu) {
       return static_cast<int>(tensors[slot].shape.at(axis < 0 ? tensors[slot].rank + axis : axis));
     };
     const auto integers = [&](Slot slot) { return static_cast<const int*>(tensors[slot].data); };
+    Arguments narrow = call;  // the output may be fp32
+    narrow.tensors[kOut].dtype = family.dtype;
+    const Binding bound(family, narrow);
     kernel::AttentionReferenceParameters parameters{
         .q = elements_of(tensors[kQ]),
         .k = elements_of(tensors[kK]),
@@ -99,7 +147,7 @@ ReferenceKernel reference_kernel_of(const Shape& family, const Gpu& gpu) {
         .key_mask = static_cast<const kernel::u8*>(tensors[kKeyMask].data),
         .tokens = size(kQ, 0) * (family.packed ? 1 : size(kQ, 1)),
         .seq_len = size(kQ, 1),
-        .kv_len = static_cast<int>(call.scalars[kMaxKvLen]),
+        .kv_len = family.key_mask ? size(kKeyMask, 1) : bound.shape.kv_len,
         .heads = size(kQ, -2),
         .kv_heads = size(kK, -2),
         .head_dim = family.head_dim,
@@ -108,13 +156,20 @@ ReferenceKernel reference_kernel_of(const Shape& family, const Gpu& gpu) {
         .pages_per_sequence = size(kBlockTable, 1),
         .causal = family.causal,
         .top_left = family.top_left,
-        .window = static_cast<int>(call.scalars[kWindow]),
-        .scale = 1 / std::sqrt(static_cast<float>(family.head_dim)),
-        .variants = {}};
-    std::ranges::copy(Binding(family, call).parameters.variants, parameters.variants);
+        .window = bound.parameters.window,
+        .scale = bound.parameters.scale,
+        .mask = bound.parameters.mask.values,
+        .mask_type = elements_of(tensors[kMask]).type,
+        .block_mask = bound.parameters.block_mask.table,
+        .partial_blocks = bound.parameters.block_mask.partial,
+        .full_blocks = bound.parameters.block_mask.full,
+        .block_m = family.block_m,
+        .block_n = family.block_n,
+        .variants = bound.parameters.variants};
     kernel.launch(std::int64_t{32} * parameters.tokens * parameters.heads, &parameters, stream);
   };
-  return builtin_reference(check_source("attention", gpu, prelude_of(family.options)), launch);
+  return builtin_reference(
+      check_source("attention", gpu, prelude_of(family.options, family.variant)), launch);
 }
 
 }  // namespace tilewright::attention

@@ -9,13 +9,13 @@ namespace tilewright::attention {
 
 double keys_seen(const Shape& shape) {
   double keys = shape.kv_len;
-  if (shape.causal) {
+  if (shape.causal || shape.block_lists || shape.mask == MaskKind::boolean) {
     const double triangle = std::min(shape.seq_len, shape.kv_len);
     const double share = triangle / shape.seq_len;  // of the queries, along the diagonal
     keys = shape.top_left ? triangle * (1 - share / 2) : (keys - triangle / 2) * share;
   }
   if (shape.window > 0) keys = std::min(keys, shape.window * (shape.causal ? 1.0 : 2.0));
-  return keys;
+  return shape.block_mask ? keys * kMadeUpDensity : keys;
 }
 
 Work work_of(const Shape& shape) {

@@ -7,7 +7,10 @@ namespace tilewright::attention {
 // About what each precision class gains on the one before it, as a logarithm.
 inline constexpr double kGainOfAClass = 0.08;
 
-// The mean over the queries.
+// The share of its blocks that a tuning's made-up block mask keeps.
+inline constexpr double kMadeUpDensity = 0.25;
+
+// The mean over the queries. Masks count as a tuning makes them up.
 double keys_seen(const Shape& shape);
 
 Work work_of(const Shape& shape);

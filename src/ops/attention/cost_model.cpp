@@ -45,6 +45,7 @@ struct Cta {
       rows = 16 * warps;
       buffers = 2 * config.at("stages");
       pack = is_quantized ? group_size : std::min(group_size & -group_size, 64);
+      if (shape.has_blocks()) pack = 1;
       free_registers = (warps == 12               ? 160
                         : shape.has_equal_tiles() ? 240
                                                   : 232) -
@@ -58,7 +59,7 @@ struct Cta {
     warps = config.at("warps");
     rows = 16 * warps * strips;
     buffers = config.at("slots");
-    pack = shape.group_size();
+    pack = shape.has_blocks() && launcher_of(config) != Launcher::split_kv ? 1 : shape.group_size();
     has_queries_in_registers = setting("q_in_registers", 1) != 0;
     registers =
         strips * (v_channels / 2 + keys / 2 + (has_queries_in_registers ? query_registers : 0)) +

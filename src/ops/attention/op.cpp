@@ -12,6 +12,7 @@
 #include "ops/attention/options.h"
 #include "ops/attention/sizes.h"
 #include "ops/attention/templates.h"
+#include "ops/attention/user_variant.h"
 #include "ops/tensor_check.h"
 
 namespace tilewright::attention {
@@ -94,9 +95,36 @@ void check_packing(const Shape& shape) {
   if (shape.page_size == 0) check_total("total_kv_tokens", shape.total_kv_tokens, shape.kv_len);
 }
 
+void check_blocks(const Shape& shape) {
+  if (shape.block_mask && shape.block_lists) {
+    throw Error(ErrorKind::usage, "block_mask and block_lists say the same thing; give one");
+  }
+  if (!shape.has_blocks() && (shape.uses("block_m") || shape.uses("block_n"))) {
+    throw Error(ErrorKind::usage, "block_m and block_n need block_mask=1 or block_lists=1");
+  }
+  if (shape.block_n % 16 != 0) {
+    throw Error(ErrorKind::unsupported, "block_n must be a multiple of 16, not {}", shape.block_n);
+  }
+}
+
+// What a tile's side must divide. Smaller blocks than any tile share the smallest.
+int grain_of(int block_side) { return block_side % 64 == 0 ? block_side : 64; }
+
 class AttentionOp final : public Op {
  public:
   AttentionOp() : Op("attention", attention_keys(), attention_templates()) {}
+
+  void read_files(Values& typed, const std::string& folder) const override {
+    const auto found = typed.find("variant");
+    if (found == typed.end()) return;
+    const std::string word = to_string(found->second);
+    if (word.find_first_of("./") == word.npos) return;
+    found->second = read_variant(std::filesystem::path(folder) / word).name;
+  }
+
+  [[nodiscard]] bool has_private_source(const Problem& problem) const override {
+    return problem.values.contains("variant");
+  }
 
   [[nodiscard]] std::unique_ptr<SizeReader> size_reader(const Problem& family) const override {
     return make_size_reader(keys(), family);
@@ -206,6 +234,7 @@ class AttentionOp final : public Op {
       throw Error(ErrorKind::usage, "top_left aligns a mask, so it needs causal=1 or a window");
     }
     check_packing(shape);
+    check_blocks(shape);
     check_rows(shape);
   }
 
@@ -227,6 +256,12 @@ class AttentionOp final : public Op {
                    {"power_of_two_in_group", group_size & -group_size},
                    {"fp16", shape.dtype == DType::fp16},
                    {"page_size", shape.page_size},
+                   {"mask_bytes", shape.uses("mask") ? dtype_bytes(shape.mask_dtype()) : 0},
+                   {"block_m", shape.block_m},
+                   {"block_n", shape.block_n},
+                   {"has_blocks", shape.has_blocks()},
+                   {"block_rows", grain_of(shape.block_m)},
+                   {"block_keys", grain_of(shape.block_n)},
                    {"equal_tiles", shape.has_equal_tiles()}};
     // Of every other option, a kernel knows only whether it is on.
     for (const Option& option : all_options())
@@ -235,7 +270,8 @@ class AttentionOp final : public Op {
   }
 
   [[nodiscard]] std::string prelude(const Problem& problem) const override {
-    return prelude_of(options_of(problem)).text;
+    const Shape shape(problem);
+    return prelude_of(shape.options, shape.variant).text;
   }
 
   [[nodiscard]] Parameters sizes(const Problem& problem) const override {

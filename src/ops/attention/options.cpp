@@ -3,9 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <functional>
 #include <numbers>
+#include <numeric>
 
 #include "core/error.h"
+#include "ops/attention/user_variant.h"
 #include "ops/expression.h"
 #include "ops/tensor_check.h"
 
@@ -13,6 +16,7 @@ namespace tilewright::attention {
 namespace {
 
 using Buffers = std::vector<Buffer>;
+using kernel::ceil_div;
 
 Key count_key(std::string name, std::int64_t most) {
   return {.name = std::move(name), .least = 0, .most = most, .fallback = std::int64_t{0}};
@@ -34,15 +38,73 @@ void add_kv_lens(const Shape& s, Buffers& all) {
 }
 
 void add_block_table(const Shape& s, Buffers& all) {
-  all.push_back({kBlockTable,
-                 "block_table",
-                 DType::int32,
-                 {s.batch, kernel::ceil_div(s.kv_len, s.page_size)}});
+  all.push_back(
+      {kBlockTable, "block_table", DType::int32, {s.batch, ceil_div(s.kv_len, s.page_size)}});
 }
 
 void add_cu_seqlens(const Shape& s, Buffers& all) {
   all.push_back({kCuSeqlensQ, "cu_seqlens_q", DType::int32, {s.batch + 1}});
   if (s.page_size == 0) all.push_back({kCuSeqlensK, "cu_seqlens_k", DType::int32, {s.batch + 1}});
+}
+
+Key mask_key() {
+  return {.name = "mask",
+          .choices = {{"none", {"none", "0", "false"}},
+                      {"bool", {"bool", "boolean", "1", "true"}},
+                      {"additive"},
+                      {"fp32", {"fp32", "float32"}}},
+          .fallback = "none"};
+}
+
+Key block_key(std::string name) {
+  return {.name = std::move(name),
+          .least = 16,
+          .most = kMaxSize,
+          .fallback = std::int64_t{kUsualBlockSide}};
+}
+
+// A tuning's mask is a bias for each head, or a sequence's own. One that would be huge is by key.
+void add_mask(const Shape& s, Buffers& all) {
+  constexpr double kMostElements = 1 << 28;
+  const bool is_bias = s.mask != MaskKind::boolean;
+  std::vector<std::int64_t> sizes{is_bias ? 1 : s.batch, is_bias ? s.heads : 1, s.seq_len,
+                                  s.kv_len};
+  for (int axis = 0; axis < 3; ++axis) {
+    const double elements = std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies());
+    if (elements > kMostElements) sizes[axis] = 1;
+  }
+  all.push_back({kMask, "mask", s.mask_dtype(), sizes});
+}
+
+void add_block_mask(const Shape& s, Buffers& all) {
+  all.push_back({kBlockMask,
+                 "block_mask",
+                 DType::boolean,
+                 {1, s.heads, ceil_div(s.seq_len, s.block_m), ceil_div(s.kv_len, s.block_n)}});
+}
+
+void add_block_lists(const Shape& s, Buffers& all) {
+  const int rows = ceil_div(s.seq_len, s.block_m), columns = ceil_div(s.kv_len, s.block_n);
+  all.push_back({kPartialCounts, "kv_num_blocks", DType::int32, {1, 1, rows}});
+  all.push_back({kPartialIndexes, "kv_indices", DType::int32, {1, 1, rows, columns}});
+  all.push_back({kFullCounts, "full_kv_num_blocks", DType::int32, {1, 1, rows}});
+  all.push_back({kFullIndexes, "full_kv_indices", DType::int32, {1, 1, rows, columns}});
+}
+
+// Their true sizes are the caller's, and an index past a made-up one's end reads its last element.
+void add_user_tensors(const Shape& s, Buffers& all) {
+  if (s.variant == nullptr) return;
+  constexpr std::array<std::int64_t, kMaxRank> kSides{4096, 256, 32, 16, 8, 6};
+  for (std::size_t index = 0; const auto& [dtype, rank] : s.variant->tensors) {
+    all.push_back({kUserTensors + index, fmt::format("the variant's tensor {}", index),
+                   dtype.value_or(DType::int64),
+                   std::vector<std::int64_t>(rank, kSides.at(rank - 1))});
+    ++index;
+  }
+}
+
+std::string variant_file(std::string_view name) {
+  return fmt::format("attention/variants/{}.cuh", name);
 }
 
 std::array<float, 2> prepare_softcap(double cap) {
@@ -89,6 +151,14 @@ std::span<const Option> all_options() {
       {.key = flag_key("packed"), .add_buffers = add_cu_seqlens},
       {.key = {.name = "head_dim_v", .least = 8, .most = kMaxHeadDim, .fallback_key = "head_dim"},
        .keeps_tiles_equal = true},
+      {.key = mask_key(), .add_buffers = add_mask},
+      {.key = flag_key("block_mask"), .add_buffers = add_block_mask},
+      {.key = flag_key("block_lists"), .add_buffers = add_block_lists},
+      {.key = block_key("block_m")},
+      {.key = block_key("block_n")},
+      {.key = {.name = "variant", .check_word = check_variant_name, .fallback = "none"},
+       .keeps_tiles_equal = true,
+       .add_buffers = add_user_tensors},
   };
   return options;
 }
@@ -105,17 +175,40 @@ std::uint32_t options_of(const Problem& problem) {
   return options;
 }
 
-Prelude prelude_of(std::uint32_t options) {
+Prelude prelude_of(std::uint32_t options, const UserVariant* user) {
   Prelude prelude;
   std::vector<std::string> types;
-  for_each_option(options, [&](const Option& option) {
-    if (!option.variant) return;
-    prelude.files.push_back(fmt::format("attention/variants/{}.cuh", option.key.name));
+  const auto include = [&](std::string_view name) {
+    prelude.files.push_back(variant_file(name));
     prelude.text += fmt::format("#include \"{}\"\n", prelude.files.back());
+  };
+  if (user != nullptr) prelude.text += "#define TW_USER_VARIANT\n";
+  for_each_option(options, [&](const Option& option) {
+    if (option.key.name == "variant" && user == nullptr) {
+      throw Error(ErrorKind::unsupported,
+                  "the variant's source is not on this machine: give its file, or first run the "
+                  "program that uses it");
+    }
+    if (!option.variant) return;
+    include(option.key.name);
     types.push_back(camel_case(option.key.name));
   });
+  if (user != nullptr) {
+    include("user");
+    prelude.text +=
+        fmt::format("namespace tilewright_user {{\n#line 1 \"variant\"\n{}\n}}\n", user->source);
+    types.emplace_back("tilewright_user::Function");
+  }
   prelude.text += fmt::format("#define TW_VARIANTS {}\n", fmt::join(types, ", "));
   return prelude;
+}
+
+std::vector<std::string> variant_files() {
+  std::vector<std::string> files{variant_file("user")};
+  for (const Option& option : all_options()) {
+    if (option.variant) files.push_back(variant_file(option.key.name));
+  }
+  return files;
 }
 
 }  // namespace tilewright::attention

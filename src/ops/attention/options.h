@@ -65,7 +65,11 @@ void for_each_option(std::uint32_t options, Visit visit) {
   }
 }
 
-// Has a kernel apply the variants among these options.
-Prelude prelude_of(std::uint32_t options);
+// Has a kernel apply the variants among these options, and then the user's. Throws
+// ErrorKind::unsupported if the options ask for that, and it is null.
+Prelude prelude_of(std::uint32_t options, const UserVariant* user);
+
+// All that a prelude may include.
+std::vector<std::string> variant_files();
 
 }  // namespace tilewright::attention

@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/names.h"
 #include "ops/attention/options.h"
+#include "ops/attention/user_variant.h"
 #include "ops/tensor_check.h"
 
 namespace tilewright::attention {
@@ -25,7 +27,19 @@ Shape::Shape(const Problem& problem)
       page_size(problem.size("page_size")),
       packed(problem.flag("packed")),
       total_tokens(problem.size("total_tokens")),
-      total_kv_tokens(problem.size("total_kv_tokens", total_tokens)) {}
+      total_kv_tokens(problem.size("total_kv_tokens", total_tokens)),
+      mask(parse_name<MaskKind>(problem.text("mask", "none"), "mask")),
+      block_mask(problem.flag("block_mask")),
+      block_lists(problem.flag("block_lists")),
+      block_m(problem.size("block_m", kUsualBlockSide)),
+      block_n(problem.size("block_n", kUsualBlockSide)),
+      variant(problem.values.contains("variant") ? find_variant(problem.text("variant"))
+                                                 : nullptr) {}
+
+DType Shape::mask_dtype() const {
+  if (mask == MaskKind::additive) return dtype;
+  return mask == MaskKind::fp32 ? DType::fp32 : DType::boolean;
+}
 
 bool Shape::has_equal_tiles() const {
   bool are_equal = true;

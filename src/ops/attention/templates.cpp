@@ -9,7 +9,7 @@
 namespace tilewright::attention {
 namespace {
 
-constexpr int kLaunchVersion = 2;
+constexpr int kLaunchVersion = 3;
 
 struct Declared {
   Launcher launcher;
@@ -66,7 +66,7 @@ const Templates& templates() {
       read_precision(root.at("precision"), declared, each.space);
       require_support(root.at("supports"), each.space);
     };
-    made.all = BuiltinTemplates{"attention", kLaunchVersion, prelude_of(~0U).files, read}.load();
+    made.all = BuiltinTemplates{"attention", kLaunchVersion, variant_files(), read}.load();
     return made;
   }();
   return loaded;

@@ -219,7 +219,8 @@ class Reader {
       }
       tensor.dtype = dtype->name;
     }
-    tensor.shape = read_formulas(field.at("shape"), where + ".shape", kMaxRank, of_problem_);
+    constexpr int kMostAxes = 4;
+    tensor.shape = read_formulas(field.at("shape"), where + ".shape", kMostAxes, of_problem_);
     if (const auto role = field.find("role")) {
       tensor.role = parse_name<Role>(role->text(), "'" + where + ".role'");
     }
@@ -286,9 +287,10 @@ class Reader {
 
   void check_tensors() const {
     const std::vector<Tensor>& tensors = manifest_.tensors;
-    if (tensors.size() > Arguments::kMaxTensors || passed_scalars_ > Arguments::kMaxScalars) {
+    constexpr std::size_t kMostTensors = 12, kMostScalars = 8;
+    if (tensors.size() > kMostTensors || passed_scalars_ > kMostScalars) {
       throw Error(ErrorKind::usage, "'arguments' may have {} tensors, and {} with an 'example'",
-                  Arguments::kMaxTensors, Arguments::kMaxScalars);
+                  kMostTensors, kMostScalars);
     }
     if (std::ranges::count(tensors, Role::input, &Tensor::role) == std::ssize(tensors)) {
       throw Error(ErrorKind::usage, "'arguments' needs a tensor whose 'role' is output or inout");

@@ -26,12 +26,17 @@ bool causal_hides_keys(const Shape& shape) {
 
 // SDPA's own flag covers top-left causal attention and nothing more.
 bool needs_mask(const Shape& shape) {
-  return shape.window != 0 || shape.key_mask || shape.kv_lens ||
+  return shape.window != 0 || shape.key_mask || shape.kv_lens || shape.mask != MaskKind::none ||
          (causal_hides_keys(shape) && !aligns_top_left(shape));
 }
 
-// Additive, [batch, 1, seq_len or 1, kv_len].
+// Additive, with four axes.
 Tensor sdpa_mask(const Shape& shape, const Tensors& inputs) {
+  if (shape.mask == MaskKind::additive) return inputs[kMask];
+  if (shape.mask == MaskKind::boolean) {
+    return torch::full(inputs[kMask].sizes(), 0, inputs[kQ].options())
+        .masked_fill_(inputs[kMask].logical_not(), -std::numeric_limits<double>::infinity());
+  }
   const bool varies_by_row = causal_hides_keys(shape) || shape.window != 0;
   const std::int64_t rows = varies_by_row ? shape.seq_len : 1;
   Tensor mask = torch::full({shape.batch, 1, rows, shape.kv_len}, 0, inputs[kQ].options());
@@ -107,9 +112,12 @@ Call bind_flash(const Shape& shape, const Tensors& inputs) {
 
 std::vector<Baseline> attention_baselines(const Problem& problem) {
   const Shape shape(problem);
-  if (!shape.uses_only(
-          {"causal", "top_left", "window", "lse", "key_mask", "kv_lens", "packed", "head_dim_v"}))
+  const bool has_mask_alone =
+      shape.uses_only({"mask", "lse", "head_dim_v"}) && shape.mask != MaskKind::fp32;
+  if (!has_mask_alone && !shape.uses_only({"causal", "top_left", "window", "lse", "key_mask",
+                                           "kv_lens", "packed", "head_dim_v"})) {
     return {};
+  }
   const double head_scores = 1.0 * shape.batch * shape.seq_len * shape.kv_len;
   const bool mask_fits = head_scores <= kMostScores || (!shape.causal && shape.window == 0);
   const bool aligns_bottom_right =

@@ -7,7 +7,9 @@
 #include "core/error.h"
 #include "libtorch/dispatcher.h"
 #include "ops/attention/options.h"
+#include "ops/attention/user_variant.h"
 #include "worker/attention/attention.h"
+#include "worker/attention/masks.h"
 #include "worker/random.h"
 
 namespace tilewright::worker {
@@ -140,6 +142,19 @@ void draw_variants(Tensors& inputs, const Shape& shape, torch::Device device, Ra
   });
 }
 
+void draw_user_arguments(Tensors& inputs, const Problem& problem, torch::Device device,
+                         Random& random) {
+  using attention::kUserScalars, attention::kUserTensors;
+  const attention::UserVariant& variant = *Shape(problem).variant;
+  for (const Buffer& buffer : attention::op().buffers(problem)) {
+    if (buffer.slot < kUserTensors) continue;
+    const auto [least, beyond] = variant.tensors.at(buffer.slot - kUserTensors).range();
+    inputs[buffer.slot] =
+        random.uniform(buffer.shape, least, beyond, {type_of(buffer.dtype), device});
+  }
+  std::ranges::copy(variant.scalars, inputs.scalars.begin() + kUserScalars);
+}
+
 void fuse(Tensors& inputs, const Shape& shape) {
   using attention::kK, attention::kQ, attention::kV;
   const bool same_tokens =
@@ -209,6 +224,8 @@ Tensors attention_inputs(const Problem& problem, const InputOptions& options) {
   }
   if (shape.key_mask) inputs[kKeyMask] = key_mask(shape, options);
   draw_variants(inputs, shape, device, random);
+  draw_masks(inputs, problem, options, random);
+  if (shape.variant != nullptr) draw_user_arguments(inputs, problem, device, random);
   if (options.fused_qkv) fuse(inputs, shape);
   return inputs;
 }

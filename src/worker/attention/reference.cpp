@@ -3,8 +3,12 @@
 #include <cmath>
 #include <limits>
 
+#include "cuda/cubin_cache.h"
+#include "cuda/driver.h"
 #include "libtorch/dispatcher.h"
+#include "ops/check.h"
 #include "worker/attention/attention.h"
+#include "worker/attention/masks.h"
 #include "worker/gpu.h"
 
 namespace tilewright::worker {
@@ -17,6 +21,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Views of one sequence, whatever the batch's layout.
 struct Sequence {
+  std::int64_t index = 0;
   Tensor q, out;    // [queries, heads, head_dim]
   Tensor k, v;      // [keys in use, kv_heads, head_dim]
   Tensor lse;       // [heads, queries], or undefined
@@ -44,6 +49,7 @@ Sequence sequence_of(const Shape& shape, const Tensors& inputs, const Tensors& o
         .slice(0, 0, used);
   };
   Sequence sequence;
+  sequence.index = index;
   sequence.q = queries_of(inputs[kQ], 0);
   sequence.out = queries_of(outputs[kOut], 0);
   sequence.k = keys_of(inputs[kK]);
@@ -66,7 +72,7 @@ Tensor hidden_keys(const Shape& shape, const Sequence& sequence, std::int64_t fi
   return visible.logical_not();
 }
 
-void attend(const Shape& shape, const Sequence& sequence, double scale, double cap,
+void attend(const Shape& shape, const Tensors& inputs, const Sequence& sequence, double scale,
             std::int64_t max_scores) {
   const std::int64_t queries = sequence.q.size(0);
   const std::int64_t keys = sequence.k.size(0);
@@ -94,9 +100,15 @@ void attend(const Shape& shape, const Sequence& sequence, double scale, double c
       const Tensor q = head_major(chunk_of(sequence.q)).mul(scale);
       Tensor scores = call("bmm", q.view({heads, group * rows, -1}), k.transpose(1, 2))
                           .view({heads * group, rows, keys});
+      const double cap = inputs.scalars[kSoftcap];
       if (shape.uses("softcap")) call("tanh_", scores.mul_(1 / cap)).mul_(cap);
+      apply_masks(scores, shape, inputs,
+                  {sequence.index, head * group, heads * group, row, rows, keys});
       const Tensor hidden = hidden_keys(shape, sequence, row, rows);
       if (hidden.defined()) scores.masked_fill_(hidden, -kInfinity);
+      const Tensor is_blind = hidden.defined() || shape.is_listed()
+                                  ? call("amax", scores, Sizes{-1}, true).eq(-kInfinity)
+                                  : Tensor();
       if (sequence.sinks.defined()) {
         const Tensor sinks =
             sequence.sinks.narrow(0, head * group, heads * group).to(scores.type());
@@ -109,9 +121,26 @@ void attend(const Shape& shape, const Sequence& sequence, double scale, double c
       const Tensor weights =
           call("softmax.int", scores, -1).view({heads, group * rows, -1}).narrow(-1, 0, keys);
       const Tensor out = call("bmm", weights, v).view({heads * group, rows, -1});
-      if (hidden.defined()) out.masked_fill_(call("all.dim", hidden, -1, true), 0);
+      if (is_blind.defined()) out.masked_fill_(is_blind, 0);
       chunk_of(sequence.out).copy_(out.transpose(0, 1));
     }
+  }
+}
+
+// PyTorch cannot run a user's variant, so the plain kernel of the first-use check does, in fp32.
+void attend_by_kernel(const Problem& problem, Tensors call, const Tensors& outputs) {
+  const Gpu gpu = cuda::describe_device(std::max(call.device().index, 0));
+  const ReferenceKernel reference = op().reference_kernel(problem, gpu);
+  const std::unique_ptr<Plan> plan =
+      reference.load(cuda::CubinCache().find_or_compile(reference.source).cubin);
+  for (const Slot slot : {kQ, kK, kV}) call[slot] = call[slot].contiguous();
+  for (const Slot slot : {kOut, kLse}) {
+    if (outputs[slot].defined()) call[slot] = outputs[slot].to(Type::fp32);
+  }
+  launch(*plan, call);
+  synchronize(call.device());  // before the kernel is unloaded
+  for (const Slot slot : {kOut, kLse}) {
+    if (outputs[slot].defined()) outputs[slot].copy_(call[slot]);
   }
 }
 
@@ -149,12 +178,15 @@ Tensors attention_reference(const Problem& problem, const Tensors& inputs,
   if (shape.lse) {
     outputs[kLse] = torch::full(q.select(-1, 0).transpose(-1, -2).sizes(), -kInfinity, wide);
   }
+  if (shape.uses("variant")) {
+    attend_by_kernel(problem, inputs, outputs);
+    return outputs;
+  }
   const double given_scale = inputs.scalars[kScale];
   const double scale = given_scale != 0 ? given_scale : 1 / std::sqrt(q.size(-1));
   const std::int64_t batch = shape.packed ? inputs[kCuSeqlensQ].size(0) - 1 : q.size(0);
   for (std::int64_t index = 0; index < batch; ++index) {
-    attend(shape, sequence_of(shape, inputs, outputs, index), scale, inputs.scalars[kSoftcap],
-           options.max_scores);
+    attend(shape, inputs, sequence_of(shape, inputs, outputs, index), scale, options.max_scores);
   }
   return outputs;
 }

@@ -11,7 +11,7 @@ from tilewright._integrations import gate, limits, patch, sdpa
 from tilewright._integrations.transformers import masks, models
 from tilewright._integrations.transformers.masks import Pattern
 
-_HONOURED = {"dropout", "scaling", "is_causal", "softcap", "s_aux"}
+_HONOURED = {"dropout", "scaling", "is_causal", "softcap", "s_aux", "position_bias"}
 # Eager attention ignores these too. The mask already says what the first row would.
 _IGNORED = {
     *("sliding_window", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k"),
@@ -38,6 +38,30 @@ def _known_pattern(mask: Tensor | None, query: Tensor, key: Tensor, causal: bool
             mask.pattern if mask.shape == (query.size(0), 1, query.size(2), key.size(2)) else None
         )
     return None
+
+
+def _read_masks(
+    mask: Tensor | None, bias: Any, query: Tensor, key: Tensor, causal: bool
+) -> tuple[Pattern, Tensor | None] | str:
+    """What the kernels need not read, and the dense mask that they must; or else a refusal."""
+    pattern = _known_pattern(mask, query, key, causal)
+    parts = [x for x in (_true_mask(mask) if pattern is None else None, bias) if x is not None]
+    for index, part in enumerate(parts):
+        if isinstance(part, Tensor) and part.dtype not in (torch.bool, query.dtype):
+            parts[index] = part.float()
+        if refusal := sdpa.mask_refusal(parts[index], query, key):
+            return refusal
+    if pattern is None and (key_mask := sdpa.as_key_mask(parts[0], query, key)) is not None:
+        pattern, parts = Pattern(key_mask=key_mask.contiguous()), parts[1:]
+    if len(parts) == 2:
+        hidden, added = parts
+        least = torch.finfo(added.dtype).min
+        parts = [
+            torch.where(hidden, added, least) if hidden.dtype == torch.bool else hidden + added
+        ]
+    # A bias from an embedding has its heads innermost, and every tile would gather it.
+    dense = next((x.contiguous() if x.stride(-1) > 1 else x for x in parts), None)
+    return pattern or Pattern(), dense
 
 
 def _attempt(
@@ -70,12 +94,10 @@ def _attempt(
         if sinks.shape != (query.size(1),):
             return "sinks other than one for each head"
         sinks = (sinks if sinks.dtype == query.dtype else sinks.float()).contiguous()
-    pattern = _known_pattern(mask, query, key, causal)
-    if pattern is None:
-        key_mask = sdpa.as_key_mask(mask, query, key)
-        if key_mask is None:
-            return "a mask that is not causal, sliding or key padding"
-        pattern = Pattern(key_mask=key_mask.contiguous())
+    masking = _read_masks(mask, keywords.get("position_bias"), query, key, causal)
+    if isinstance(masking, str):
+        return masking
+    pattern, dense = masking
     try:
         outputs = _ops.general_attention(
             *(x.transpose(1, 2) for x in (query, key, value)),
@@ -83,6 +105,7 @@ def _attempt(
             *(softcap, pattern.key_mask, pattern.kv_lens),
             may_copy=True,
             sinks=sinks,
+            mask=dense,
         )
     except (RuntimeError, ValueError) as error:
         return limits.refusal_after(error, query)
@@ -123,8 +146,7 @@ def _for_sdpa(
 def _needs_eager(layer: type, keywords: dict[str, Any], strange: list[str]) -> bool:
     """transformers' SDPA function needs far less memory, but ignores what it does not know."""
     return any(keywords.get(name) is not None for name in ("softcap", "s_aux")) or any(
-        name == "output_attentions" or (name != "position_bias" and models.eager_reads(layer, name))
-        for name in strange
+        name == "output_attentions" or models.eager_reads(layer, name) for name in strange
     )
 
 
@@ -160,11 +182,12 @@ def attention_forward(
     eager = models.eager_function(layer)
     needs_eager = _needs_eager(layer, keywords, strange)
     # A model that is not known may pass a keyword to us alone, and expect more than eager does.
-    is_unheeded = not is_known and any(not models.eager_reads(layer, name) for name in strange)
+    asked = [*strange, *(["position_bias"] if keywords.get("position_bias") is not None else [])]
+    is_unheeded = not is_known and any(not models.eager_reads(layer, name) for name in asked)
     if is_unheeded or (eager is None and needs_eager):
         raise ValueError(
             f"tilewright cannot honour all that {layer.__name__} passes to its attention "
-            f'({", ".join(strange or keywords)}): load the model with attn_implementation="eager"'
+            f'({", ".join(asked or keywords)}): load the model with attn_implementation="eager"'
         )
     if eager is not None and (needs_eager or surplus or not is_known):
         mask = _for_eager(mask, query, key, causal)

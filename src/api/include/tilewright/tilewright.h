@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 #define TW_API_MAJOR 1
-#define TW_API_MINOR 1
+#define TW_API_MINOR 2
 #define TW_API_VERSION (TW_API_MAJOR * 1000 + TW_API_MINOR)
 
 #define TW_EXPORT __attribute__((visibility("default")))
@@ -131,6 +131,10 @@ TW_EXPORT TwStatus tw_query_gpu(TwStore* store, const char* gpu, const char* pro
 // It needs no store, and leaves CUDA alone. Scalars past the count are 0.
 TW_EXPORT TwStatus tw_check(const char* problem, const double* scalars, size_t scalar_count);
 
+// Takes the text of a CUDA file that changes attention's scores, and gives the value of the key
+// `variant` that stands for it. The name lasts as long as the process. Nothing is compiled yet.
+TW_EXPORT TwStatus tw_add_variant(const char* source, const char** name);
+
 // ---- Arguments
 
 enum TwDType { TW_BF16 = 0, TW_FP16 = 1, TW_FP32 = 2, TW_INT32 = 3, TW_INT64 = 4, TW_BOOL = 5 };
@@ -169,15 +173,27 @@ enum TwAttentionTensor {
   TW_ATTENTION_KV_LENS = 7,       // kv_lens or page_size: int32 [batch], the keys in use
   TW_ATTENTION_KEY_MASK = 8,      // key_mask: bool [batch, kv_len], true attends
   TW_ATTENTION_BLOCK_TABLE = 9,   // page_size: int32 [batch, pages of a sequence]
-  TW_ATTENTION_SINKS = 10         // sinks: [heads], in fp32 or q's dtype
+  TW_ATTENTION_SINKS = 10,        // sinks: [heads], in fp32 or q's dtype
+
+  // These take any strides, and broadcast to their shape as in PyTorch. Rows and columns count
+  // blocks of block_m queries and block_n keys.
+  TW_ATTENTION_MASK = 11,                // mask: [batch, heads, seq_len, kv_len]
+  TW_ATTENTION_BLOCK_MASK = 12,          // block_mask: bool [batch, heads, rows, columns]
+  TW_ATTENTION_KV_NUM_BLOCKS = 13,       // block_lists: int32 [batch, heads, rows]
+  TW_ATTENTION_KV_INDICES = 14,          // block_lists: int32 [batch, heads, rows, any]
+  TW_ATTENTION_FULL_KV_NUM_BLOCKS = 15,  // the same two for blocks in which the variant hides
+  TW_ATTENTION_FULL_KV_INDICES = 16,     // nothing; both may be absent
+
+  TW_ATTENTION_VARIANT_TENSORS = 17  // variant: the first of up to 16, with any strides
 };
 
 enum TwAttentionScalar {
-  TW_ATTENTION_SCALE = 0,        // 0 means 1 / sqrt(head_dim)
-  TW_ATTENTION_SOFTCAP = 1,      // softcap: scores become cap * tanh(score / cap)
-  TW_ATTENTION_MAX_SEQ_LEN = 2,  // packed: no sequence has more queries
-  TW_ATTENTION_MAX_KV_LEN = 3,   // packed without page_size: no sequence has more keys
-  TW_ATTENTION_WINDOW = 4        // window: this call's, if it differs from the family's
+  TW_ATTENTION_SCALE = 0,           // 0 means 1 / sqrt(head_dim)
+  TW_ATTENTION_SOFTCAP = 1,         // softcap: scores become cap * tanh(score / cap)
+  TW_ATTENTION_MAX_SEQ_LEN = 2,     // packed: no sequence has more queries
+  TW_ATTENTION_MAX_KV_LEN = 3,      // packed without page_size: no sequence has more keys
+  TW_ATTENTION_WINDOW = 4,          // window: this call's, if it differs from the family's
+  TW_ATTENTION_VARIANT_SCALARS = 8  // variant: the first of up to 64
 };
 
 enum TwRotaryTensor {

@@ -34,6 +34,12 @@ inline void check_problem(const std::string& problem, std::initializer_list<doub
   check(tw_check(problem.c_str(), scalars.begin(), scalars.size()));
 }
 
+inline std::string add_variant(const std::string& source) {
+  const char* name = nullptr;
+  check(tw_add_variant(source.c_str(), &name));
+  return name;
+}
+
 // A struct of the C API with its `size` set, and all else zero.
 template <class Struct>
 Struct sized() {
@@ -83,9 +89,9 @@ class Arguments {
   }
 
  private:
-  std::array<TwTensor, 12> tensors_{};
+  std::array<TwTensor, TW_ATTENTION_VARIANT_TENSORS + 16> tensors_{};
   std::size_t tensor_count_ = 0;
-  std::array<double, 8> scalars_{};
+  std::array<double, TW_ATTENTION_VARIANT_SCALARS + 64> scalars_{};
 };
 
 // Cheap to copy, and valid while its store lives.

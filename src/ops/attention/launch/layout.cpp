@@ -22,7 +22,7 @@ int optional_setting(const Config& settings, std::string_view name, int absent) 
 // Tiles of equal cost go by batch-head, which keeps the fewest keys in use.
 int batch_heads_together(const Shape& shape, int pack, int batch_heads) {
   if (shape.packed) return batch_heads;
-  if (!shape.causal) return 1;
+  if (!shape.causal && !shape.is_listed()) return 1;
   const std::int64_t head_bytes =
       std::max<std::int64_t>(shape.kv_len, 1) * (shape.head_dim + shape.head_dim_v) * 2;
   const std::int64_t fitting = kCacheBytes / head_bytes * (shape.group_size() / pack);
@@ -73,6 +73,9 @@ Layout::Layout(const Shape& shape, int mask_keys, const Tiling& tiling)
     mask_words_ = ceil_div(mask_keys + kernel::KeyMaskParameters::kSpareKeys, 32);
     summaries_ = scratch_.reserve(sizeof(kernel::KeyMaskSummary) * shape.batch);
     bits_ = scratch_.reserve(sizeof(kernel::u32) * mask_words_ * shape.batch);
+    mask_blocks_ = shape.is_listed() ? 0 : ceil_div(mask_keys, tiling.keys) + 1;
+    entries_ = scratch_.reserve(sizeof(kernel::u32) * mask_blocks_ * shape.batch);
+    ranks_ = scratch_.reserve(sizeof(int) * mask_blocks_ * shape.batch);
   }
   if (tiling.split_kv_ctas > 0) {
     split_keys(shape, tiling);
@@ -114,6 +117,9 @@ void Layout::apply(kernel::AttentionParameters& parameters, void* scratch) const
   parameters.key_mask.words = mask_words_;
   point_at(parameters.key_mask.summaries, scratch, summaries_);
   point_at(parameters.key_mask.bits, scratch, bits_);
+  parameters.key_mask.capacity = mask_blocks_;
+  point_at(parameters.key_mask.entries, scratch, entries_);
+  point_at(parameters.key_mask.ranks, scratch, ranks_);
   point_at(parameters.stream_k.partials, scratch, partials_);
   point_at(parameters.stream_k.flags, scratch, flags_);
   point_at(parameters.split.outputs, scratch, outputs_);

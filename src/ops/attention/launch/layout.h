@@ -30,6 +30,11 @@ class Layout {
   Layout(const Shape& shape, int mask_keys, const Tiling& tiling);
 
   [[nodiscard]] int ctas() const { return ctas_; }
+  [[nodiscard]] int tiles() const { return tiles_; }
+  [[nodiscard]] int row_tiles() const { return order_.row_tiles; }
+  [[nodiscard]] int head_groups() const { return head_groups_.value; }
+  // The tiles whose keys fit the L2 together, where tiles differ in cost.
+  [[nodiscard]] int section_tiles() const { return order_.section_tiles.value; }
   [[nodiscard]] int combine_ctas() const { return combine_ctas_; }
   [[nodiscard]] std::size_t scratch_bytes() const { return scratch_.bytes(); }
 
@@ -38,14 +43,15 @@ class Layout {
  private:
   void split_keys(const Shape& shape, const Tiling& tiling);
 
-  int tiles_ = 0, ctas_ = 0, combine_ctas_ = 0, mask_words_ = 0;
+  int tiles_ = 0, ctas_ = 0, combine_ctas_ = 0, mask_words_ = 0, mask_blocks_ = 0;
   kernel::Divisor head_groups_;
   kernel::TileOrder order_{};
   kernel::TileScheduler scheduler_{};
   kernel::SplitKvParameters split_{};
 
   ScratchMap scratch_;
-  std::size_t summaries_ = 0, bits_ = 0, partials_ = 0, flags_ = 0, outputs_ = 0, statistics_ = 0;
+  std::size_t summaries_ = 0, bits_ = 0, entries_ = 0, ranks_ = 0;
+  std::size_t partials_ = 0, flags_ = 0, outputs_ = 0, statistics_ = 0;
 };
 
 }  // namespace tilewright::attention

@@ -4,6 +4,7 @@
 
 #include "cuda/kernel.h"
 #include "ops/attention/binding.h"
+#include "ops/attention/launch/block_lister.h"
 #include "ops/attention/launch/layout.h"
 #include "ops/attention/launch/quantizer.h"
 #include "ops/attention/launch/tensor_maps.h"
@@ -18,8 +19,8 @@ cuda::BlockShape block_shape(const Config& settings) {
           .cluster = Tiling(settings, 0, 0).cluster};
 }
 
-// What every launcher does: it binds a call, lays out its work and its scratch, and summarises a
-// padding mask.
+// What every launcher does: it binds a call, lays out its work and its scratch, and finds the
+// blocks that its masks leave.
 class AttentionPlan : public Plan {
  public:
   AttentionPlan(const Shape& family, const Config& settings, const Gpu& gpu,
@@ -32,21 +33,29 @@ class AttentionPlan : public Plan {
       summarize_.emplace(module_, "summarize_key_mask",
                          cuda::BlockShape{kernel::KeyMaskParameters::kThreads}, gpu);
     }
+    if (family.is_listed()) {
+      lister_.emplace(module_, family, tiling_.keys, attend_.resident_blocks() / tiling_.cluster,
+                      gpu);
+    }
   }
 
   [[nodiscard]] std::size_t scratch_bytes(const Arguments& arguments) const final {
     const Binding call(family_, arguments);
-    return is_empty(call) ? 0 : layout_of(call).scratch_bytes() + own_scratch_bytes(call.shape);
+    if (is_empty(call)) return 0;
+    const Layout layout = layout_of(call);
+    return shared_scratch_bytes(call, layout) + own_scratch_bytes(call.shape);
   }
 
   void launch(const Arguments& arguments, Scratch scratch, CUstream stream) const final {
     Binding call(family_, arguments);
     if (is_empty(call)) return;
     const Layout layout = layout_of(call);
-    char* const memory = scratch.take(layout.scratch_bytes() + own_scratch_bytes(call.shape));
+    const std::size_t shared_bytes = shared_scratch_bytes(call, layout);
+    char* const memory = scratch.take(shared_bytes + own_scratch_bytes(call.shape));
     layout.apply(call.parameters, memory);
     if (summarize_) summarize_->launch(call.shape.batch, &call.parameters, stream);
-    attend(call, layout, memory + layout.scratch_bytes(), stream);
+    if (lister_) lister_->launch(call, layout, memory + layout.scratch_bytes(), stream);
+    attend(call, layout, memory + shared_bytes, stream);
   }
 
  protected:
@@ -69,11 +78,16 @@ class AttentionPlan : public Plan {
     return {call.shape, call.parameters.key_mask.keys, tiling_};
   }
 
+  [[nodiscard]] std::size_t shared_scratch_bytes(const Binding& call, const Layout& layout) const {
+    return layout.scratch_bytes() + (lister_ ? lister_->scratch_bytes(call, layout) : 0);
+  }
+
   cuda::Module module_;
   cuda::Kernel attend_;
   Tiling tiling_;
   Shape family_;
   std::optional<cuda::Kernel> summarize_;
+  std::optional<BlockLister> lister_;
 };
 
 class CpAsyncPlan final : public AttentionPlan {

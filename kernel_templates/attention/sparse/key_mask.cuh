@@ -1,11 +1,47 @@
 // A first launch turns each sequence's padding mask into bits and a span. Padding at the ends then
-// costs the main kernel nothing: it skips those blocks, and reads bits only if there are holes.
+// costs the main kernel nothing: it skips those blocks. If there are holes, it follows a list of
+// the blocks that are left, and reads bits only in those that a hole reaches.
 #pragma once
 
-#include "attention/config.cuh"
+#include "attention/kv_blocks.cuh"
 #include "common/ptx/basic.cuh"
 
 namespace tilewright::kernel {
+
+// A sequence's bits for one KV block.
+class KeyBits {
+ public:
+  DEVICE KeyBits(const KeyMaskParameters& mask, int batch, int block)
+      : sixteens_(reinterpret_cast<const u16*>(mask.bits + i64(batch) * mask.words) +
+                  block * (kTileN / 16)) {}
+
+  DEVICE u32 sixteen(int index) const { return sixteens_[index]; }
+
+  DEVICE int count() const {
+    int attended = 0;
+#pragma unroll
+    for (int i = 0; i < kTileN / 16; ++i) attended += __popc(sixteen(i));
+    return attended;
+  }
+
+ private:
+  const u16* sixteens_;
+};
+
+// One warp runs this.
+DEVICE void list_attended_blocks(const KeyMaskParameters& mask, int batch) {
+  const int blocks = ceil_div(mask.keys, kTileN), first = batch * mask.capacity;
+  int listed = 0;
+  for (int block = lane_index(); block - lane_index() <= blocks; block += 32) {
+    const int attended = block < blocks ? KeyBits(mask, batch, block).count() : 0;
+    const int rank = append(listed, attended > 0);
+    if (block <= blocks) mask.ranks[first + block] = rank;
+    if (attended > 0) {
+      mask.entries[first + rank] =
+          KvBlock{block, attended < kTileN ? KvBlock::kHasHoles : 0U}.entry();
+    }
+  }
+}
 
 extern "C" __global__ __launch_bounds__(KeyMaskParameters::kThreads) void summarize_key_mask(
     const __grid_constant__ AttentionParameters p) {
@@ -35,6 +71,9 @@ extern "C" __global__ __launch_bounds__(KeyMaskParameters::kThreads) void summar
     }
     __syncthreads();
     if (threadIdx.x == 0) mask.summaries[blockIdx.x] = {{begin, end}, attended < end - begin};
+    if (!kListed && attended < end - begin && warp_index() == 0) {
+      list_attended_blocks(mask, blockIdx.x);
+    }
   }
 }
 

@@ -1,0 +1,124 @@
+// Brings the mixed blocks of a dense mask to a warp's scores. Each warp copies its own 16 rows into
+// a slab of shared memory by cp.async, a block ahead, so it needs no barrier with any other.
+#pragma once
+
+#include "attention/sparse/mask_elements.cuh"
+#include "attention/work_tile.cuh"
+#include "common/tile/shared_tile.cuh"
+
+namespace tilewright::kernel {
+
+// A row has a chunk to spare: for a mask that is not aligned, and against bank conflicts.
+constexpr int kSlabRowBytes = kTileN * kMaskBytes + 16;
+constexpr int kSlabBytes = kMask ? 16 * kSlabRowBytes : 0;
+
+class MaskStream {
+ public:
+  // The four threads that hold a row's scores also copy it.
+  DEVICE void open(const AttentionParameters& p, const WorkTile& tile, int first_row) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const RowIndex at = tile.index_of(first_row + row_of_half(half));
+      rows_[half] = p.mask.values.at(at.batch, at.head, min(at.query, p.mask.queries - 1));
+    }
+  }
+
+  // Its copies are one commit group.
+  DEVICE void fetch(const MaskParameters& mask, u32 slab, int first_key) const {
+    __syncwarp();
+    if (mask.values.column_stride != kMaskBytes) [[unlikely]] {
+      gather(mask, slab, first_key);
+    } else if (is_aligned(mask) && first_key + kTileN <= mask.keys) [[likely]] {
+      copy_whole(slab, first_key);
+    } else {
+      copy_covering(mask, slab, first_key);
+    }
+    commit_copies();
+  }
+
+  // Calls `visit` with each score's place, and its element in the lowest bytes. `kLaterGroups` have
+  // been committed since fetch().
+  template <int kLaterGroups, class Visit>
+  DEVICE void read(const MaskParameters& mask, u32 slab, Visit visit) const {
+    wait_for_copies<kLaterGroups>();
+    __syncwarp();
+    if (kMaskBytes == 2 && is_aligned(mask)) [[likely]] {
+      const u32 address = slab + lane_index() % 16 * kSlabRowBytes + lane_index() / 16 * 16;
+#pragma unroll
+      for (int step = 0; step < kTileN / 16; ++step) {
+        u32 pairs[4];
+        load_matrices(pairs, address + 32 * step);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) visit(8 * step + i, pairs[i / 2] >> i % 2 * 16);
+      }
+      return;
+    }
+    const u32 starts[2] = {start_of(mask, slab, 0), start_of(mask, slab, 1)};
+#pragma unroll
+    for (int i = 0; i < kTileN / 2; ++i) {
+      visit(i, load_shared<kMaskBytes>(starts[half_of(i)] + column_of(i) * kMaskBytes));
+    }
+  }
+
+ private:
+  static DEVICE u32 slab_row(u32 slab, int half) {
+    return slab + row_of_half(half) * kSlabRowBytes;
+  }
+
+  // How far into its first chunk a row begins.
+  DEVICE int shift(const MaskParameters& mask, int half) const {
+    return mask.values.column_stride == kMaskBytes ? u64(rows_[half]) % 16 : 0;
+  }
+  DEVICE bool is_aligned(const MaskParameters& mask) const {
+    return __all_sync(kWholeWarp, (shift(mask, 0) | shift(mask, 1)) == 0);
+  }
+  DEVICE u32 start_of(const MaskParameters& mask, u32 slab, int half) const {
+    return slab_row(slab, half) + shift(mask, half) + lane_column() * kMaskBytes;
+  }
+
+  DEVICE void copy_whole(u32 slab, int first_key) const {
+    constexpr int kBytes = kTileN * kMaskBytes;
+    const int mine = lane_index() % 4 * 16;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const char* from = rows_[half] + (u32(first_key) * kMaskBytes + mine);
+#pragma unroll
+      for (int byte = 0; byte < kBytes; byte += 64) {
+        if (byte + 64 <= kBytes || byte + mine < kBytes) {
+          copy_async(slab_row(slab, half) + mine + byte, from + byte, true);
+        }
+      }
+    }
+  }
+
+  // The aligned chunks that cover the block's keys, up to the row's end.
+  DEVICE void copy_covering(const MaskParameters& mask, u32 slab, int first_key) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const char* from = rows_[half] + u32(first_key) * kMaskBytes - shift(mask, half);
+      const int bytes = min(kTileN, mask.keys - first_key) * kMaskBytes + shift(mask, half);
+#pragma unroll 1
+      for (int byte = lane_index() % 4 * 16; byte < bytes; byte += 64) {
+        copy_part_async(slab_row(slab, half) + byte, from + byte, min(bytes - byte, 16));
+      }
+    }
+  }
+
+  // For keys that do not lie side by side.
+  DEVICE void gather(const MaskParameters& mask, u32 slab, int first_key) const {
+#pragma unroll 2
+    for (int key = lane_index() % 4; key < kTileN; key += 4) {
+      const i64 offset = min(first_key + key, mask.keys - 1) * mask.values.column_stride;
+      const u32 bits[2] = {load_mask_element(rows_[0] + offset),
+                           load_mask_element(rows_[1] + offset)};
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        store_shared<kMaskBytes>(slab_row(slab, half) + key * kMaskBytes, bits[half]);
+      }
+    }
+  }
+
+  const char* rows_[2];
+};
+
+}  // namespace tilewright::kernel

@@ -1,0 +1,73 @@
+"""From FlexAttention's arguments to the op's."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tilewright import _inputs, _native, _ops
+from tilewright._flex.translation import Translation
+
+_WHOLE = 1 << 30  # the side of a block that stands for no block mask
+
+
+class Blocks(NamedTuple):
+    """What a BlockMask holds for the forward pass."""
+
+    lengths: tuple[int, int]
+    sides: tuple[int, int]
+    lists: Sequence[Tensor | None]
+
+
+def _check_heads(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:
+    if query.dim() != 4 or key.dim() != 4 or value.dim() != 4:
+        raise ValueError("query, key and value must be [batch, heads, tokens, head_dim]")
+    if not enable_gqa and query.size(1) != key.size(1):
+        raise ValueError(
+            f"query has {query.size(1)} heads and key {key.size(1)}, which needs enable_gqa=True"
+        )
+
+
+def _lists(blocks: Blocks | None, query: Tensor, key: Tensor) -> list[Tensor]:
+    if blocks is None or blocks.sides == (_WHOLE, _WHOLE):
+        return []
+    lengths = query.size(2), key.size(2)
+    if tuple(blocks.lengths) != lengths:
+        raise ValueError(f"block_mask was made for the lengths {blocks.lengths}, not {lengths}")
+    return [each for each in blocks.lists if each is not None]
+
+
+def launch(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    function: Translation | None,
+    blocks: Blocks | None,
+    scale: float | None,
+    enable_gqa: bool,
+    return_lse: bool,
+    precision: str,
+) -> list[Tensor]:
+    """Gives the output, and if it is asked for, the log-sum-exp."""
+    _check_heads(query, key, value, enable_gqa)
+    lists = _lists(blocks, query, key)
+    source, captured, numbers = function or ("", [], [])
+    if _inputs.is_transformed() or (
+        torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value, *captured))
+    ):
+        named = {f"captured tensor {index}": each for index, each in enumerate(captured)}
+        _inputs.refuse_derivatives("flex_attention", query=query, key=key, value=value, **named)
+    if torch.is_autocast_enabled():
+        query, key, value = _inputs.autocast(query, key, value)
+    if key.size(0) == 1 and query.size(0) != 1:  # one cache, as in PyTorch's paged attention
+        key, value = (x.expand(query.size(0), -1, -1, -1) for x in (key, value))
+    variant = _native.add_variant(source) if source else "none"
+    try:
+        return _ops.flex_attention(
+            *(query, key, value, scale, return_lse, precision, variant, captured, numbers, lists),
+            *(blocks.sides if blocks else (0, 0)),
+        )
+    except RuntimeError as error:
+        _native.raise_with_its_own_type(error)
+        raise
