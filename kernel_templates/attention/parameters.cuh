@@ -45,7 +45,8 @@ struct SplitKvParameters {
   float* statistics;
 };
 
-struct AttentionParameters {
+// All that the launches before attention need.
+struct WorkParameters {
   Rows q, k, v, out;  // pages stand in the place of the batch; a packed batch has a stride of 0
   float* lse;
   i64 lse_batch_stride, lse_head_stride;
@@ -69,6 +70,9 @@ struct AttentionParameters {
   MaskParameters mask;
   BlockMaskParameters block_mask;
   ListParameters lists;
+};
+
+struct AttentionParameters : WorkParameters {
   AllVariantArguments variants;
 };
 

@@ -1,6 +1,7 @@
 // From the products Q·K of one KV block to what the softmax takes: variants first, then masks.
 #pragma once
 
+#include "attention/block_keys.cuh"
 #include "attention/sparse/block_mask.cuh"
 #include "attention/sparse/key_mask.cuh"
 #include "attention/sparse/mask_stream.cuh"
@@ -44,26 +45,6 @@ DEVICE void hide_keys(Scores& scores, const AttentionParameters& p, const WorkTi
   }
 }
 
-// The keys of a thread's scores in one block.
-class BlockKeys {
- public:
-  DEVICE explicit BlockKeys(KvBlock block) : first_(block.first_key()), lane_(lane_column()) {
-    // Else what a variant does with the columns is hoisted out of the main loop, and spills.
-    asm volatile("" : "+r"(lane_));
-    __builtin_assume(first_ >= 0 && first_ < 1 << 30);
-  }
-
-  // In this form the compiler sees which bits all of the keys share.
-  DEVICE int of(int element) const {
-    constexpr int kAlignment = kTileN & -kTileN;
-    const int column = column_of(element);
-    return (first_ + column / kAlignment * kAlignment) | (lane_ & 6) | column % kAlignment;
-  }
-
- private:
-  int first_, lane_;
-};
-
 // Prepares the scores of a warp's 16 rows, for each of a tile's blocks in turn. Between two blocks
 // the warp commits `kOtherCopies` groups of cp.async, or more.
 template <int kOtherCopies>
@@ -87,7 +68,11 @@ class Scorer {
                       int first_row, u32 slab, int position) {
     const KvBlock block = kListed ? next_ : tile.kv_blocks.at(position);
     if constexpr (kListed) next_ = tile.kv_blocks.at(position + 1);
-    if constexpr (ActiveVariants::kChangesScores) change(scores, p, BlockKeys(block));
+    if constexpr (ActiveVariants::kChangesScores) {
+      BlockKeys(p, tile.batch, block).for_each([&](int i, auto key) {
+        scores[i] = ActiveVariants::score({scores[i], p.scale}, rows_[half_of(i)], key, p.variants);
+      });
+    }
     if constexpr (kMask) {
       if (block.is(KvBlock::kMixed)) apply_mask(scores, p, slab);
       if (next_.is(KvBlock::kMixed) && position + 1 < tile.kv_blocks.end()) {
@@ -96,37 +81,27 @@ class Scorer {
     }
     if (kMayBeUneven && block.is(KvBlock::kUneven)) {
       const BlockFlags flags(p, tile, first_row, block);
-      const BlockKeys keys(block);
-      hide_unless(scores, [&](int i) {
-        return flags.has(kKept, i) & (!flags.has(kAsksVariants, i) | is_visible(p, keys, i));
+      BlockKeys(p, tile.batch, block).for_each([&](int i, auto key) {
+        const bool is_shown = !flags.has(kAsksVariants, i) | is_visible(p, i, key);
+        hide_unless(flags.has(kKept, i) & is_shown, scores[i]);
       });
     } else if (ActiveVariants::kHidesKeys && (!kBlockMask || block.is(KvBlock::kPartial))) {
-      const BlockKeys keys(block);
-      hide_unless(scores, [&](int i) { return is_visible(p, keys, i); });
+      BlockKeys(p, tile.batch, block).for_each([&](int i, auto key) {
+        hide_unless(is_visible(p, i, key), scores[i]);
+      });
     }
     hide_keys(scores, p, tile, first_row, block);
   }
 
  private:
-  template <class IsShown>
-  static DEVICE void hide_unless(Scores& scores, IsShown is_shown) {
-#pragma unroll
-    for (int i = 0; i < kTileN / 2; ++i) {
-      scores[i] = is_shown(i) ? scores[i] : minus_infinity();
-      fence_operand(scores[i]);  // else all the conditions come first, and outnumber the predicates
-    }
+  static DEVICE void hide_unless(bool is_shown, float& score) {
+    score = is_shown ? score : minus_infinity();
+    fence_operand(score);  // else all the conditions come first, and outnumber the predicates
   }
 
-  DEVICE bool is_visible(const AttentionParameters& p, BlockKeys keys, int element) const {
-    return ActiveVariants::is_visible(rows_[half_of(element)], keys.of(element), p.variants);
-  }
-
-  DEVICE void change(Scores& scores, const AttentionParameters& p, BlockKeys keys) const {
-#pragma unroll
-    for (int i = 0; i < kTileN / 2; ++i) {
-      scores[i] =
-          ActiveVariants::score({scores[i], p.scale}, rows_[half_of(i)], keys.of(i), p.variants);
-    }
+  template <class Column>
+  DEVICE bool is_visible(const AttentionParameters& p, int element, Key<Column> key) const {
+    return ActiveVariants::is_visible(rows_[half_of(element)], key, p.variants);
   }
 
   DEVICE void apply_mask(Scores& scores, const AttentionParameters& p, u32 slab) const {

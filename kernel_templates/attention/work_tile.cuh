@@ -28,7 +28,7 @@ struct WorkTile {
   KvBlocks kv_blocks;
 
   // With every block that its rows' spans reach.
-  DEVICE WorkTile(const AttentionParameters& p, TileCoord coord) {
+  DEVICE WorkTile(const WorkParameters& p, TileCoord coord) {
     batch = p.head_groups.quotient(coord.batch_head);
     first_head = p.head_groups.remainder(coord.batch_head) * kPackedHeads;
     kv_head = u32(first_head) / kGroupSize;
@@ -70,7 +70,7 @@ struct WorkTile {
   }
 
   // With only those that a list keeps.
-  DEVICE WorkTile(const AttentionParameters& p, int number) : WorkTile(p, coord_of(p, number)) {
+  DEVICE WorkTile(const WorkParameters& p, int number) : WorkTile(p, coord_of(p, number)) {
     if constexpr (kListed) {
       const int list = list_of(p, coord_of(p, number)), first = list * p.lists.capacity;
       kv_blocks.follow(p.lists.entries, {first, first + p.lists.counts[list]});
@@ -82,16 +82,16 @@ struct WorkTile {
     }
   }
 
-  DEVICE WorkTile(const AttentionParameters& p, const WorkItem& item) : WorkTile(p, item.tile) {
+  DEVICE WorkTile(const WorkParameters& p, const WorkItem& item) : WorkTile(p, item.tile) {
     kv_blocks.keep_within(item.positions);
     if (item.is_retry) kv_blocks.mask_every_block();
   }
 
-  static DEVICE TileCoord coord_of(const AttentionParameters& p, int number) {
+  static DEVICE TileCoord coord_of(const WorkParameters& p, int number) {
     return kListed && p.lists.order != nullptr ? p.lists.order[number] : p.order.coord(number);
   }
 
-  static DEVICE int list_of(const AttentionParameters& p, TileCoord coord) {
+  static DEVICE int list_of(const WorkParameters& p, TileCoord coord) {
     return p.head_groups.quotient(coord.batch_head) * p.lists.batch_stride +
            p.head_groups.remainder(coord.batch_head) * p.lists.head_stride + coord.row_tile;
   }
@@ -119,12 +119,12 @@ struct WorkTile {
     return tensor.at(batch, first_token + token_of(row), head_of(row));
   }
 
-  DEVICE float& lse(const AttentionParameters& p, int row) const {
+  DEVICE float& lse(const WorkParameters& p, int row) const {
     return p.lse[batch * p.lse_batch_stride + head_of(row) * p.lse_head_stride + first_token +
                  token_of(row)];
   }
 
-  DEVICE int page_of(const AttentionParameters& p, int key) const {
+  DEVICE int page_of(const WorkParameters& p, int key) const {
     return p.block_table[batch * p.block_table_stride + key / kPageKeys];
   }
 };

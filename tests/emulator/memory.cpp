@@ -52,11 +52,13 @@ Action load_or_store(const Instruction& instruction, bool loads) {
   });
 }
 
-Action shared_atomic(const Instruction& instruction) {
+Action atomic(const Instruction& instruction) {
   return plain([&instruction](Warp& warp, Lanes lanes) {
     for_each_lane(lanes, [&](int lane) {
-      const std::uint32_t address = shared_address_of(warp, instruction.operands[1], lane);
-      int& value = *reinterpret_cast<int*>(warp.block->shared_at(address, 4, 4));
+      const Operand& place = instruction.operands[1];
+      int& value = *reinterpret_cast<int*>(
+          instruction.has("shared") ? warp.block->shared_at(shared_address_of(warp, place, lane), 4, 4)
+                                    : global_at(address_of(warp, place, lane), 4));
       const int other = static_cast<int>(warp[instruction.reg(2)][lane]);
       warp[instruction.reg(0)][lane] = value;
       if (instruction.has("add")) value += other;
@@ -167,7 +169,7 @@ Action memory_action(const Instruction& instruction) {
   if (instruction.has("prefetch")) return plain([](Warp&, Lanes) {});
   if (name == "cp")
     return instruction.has("bulk") ? bulk_copy(instruction) : thread_copy(instruction);
-  if (name == "atom" && instruction.has("shared")) return shared_atomic(instruction);
+  if (name == "atom") return atomic(instruction);
   const bool names_its_space =
       instruction.has("global") || is_in_shared_memory(instruction) || instruction.has("param");
   if (names_its_space && (name == "ld" || name == "st"))

@@ -38,10 +38,12 @@ template <class Function>
 void run(const Variant::Arguments& arguments, const int* at, float* scores, int n) {
   for (int i = 0; i < n; ++i, at += 4) {
     const auto row = Function::prepare({at[0], at[1], at[2]}, arguments);
+    const Key<typename Function::Column> key{at[3], at[3] - at[3] % 4, at[3] % 4,
+        Function::prepare_column({at[0], 0, 0}, at[3], arguments)};
     if constexpr (Function::kChangesScores)
-      scores[i] = Function::score({scores[i], 1}, row, at[3], arguments);
+      scores[i] = Function::score({scores[i], 1}, row, key, arguments);
     if constexpr (Function::kHidesKeys)
-      if (!Function::is_visible(row, at[3], arguments)) scores[i] = -INFINITY;
+      if (!Function::is_visible(row, key, arguments)) scores[i] = -INFINITY;
   }
 }
 """

@@ -214,11 +214,11 @@ def test_nvrtc_compiles_them():
         "__global__ void all(const __grid_constant__ Variant::Arguments a, float* s, int n) {\n"
     )
     for i, each in enumerate(translations):
-        row = f"Function{i}::prepare({{n, n, n}}, a)"
+        row = f"Function{i}::prepare({{n, n, n}}, a), {{n, n, 0, Function{i}::prepare_column({{n}}, n, a)}}"
         if "kChangesScores" in each.source:
-            source += f"s[{i}] = Function{i}::score({{s[{i}], 1}}, {row}, n, a);\n"
+            source += f"s[{i}] = Function{i}::score({{s[{i}], 1}}, {row}, a);\n"
         if "kHidesKeys" in each.source:
-            source += f"s[{i}] += Function{i}::is_visible({row}, n, a);\n"
+            source += f"s[{i}] += Function{i}::is_visible({row}, a);\n"
     nvrtc, program = ctypes.CDLL(programs.environment()["TILEWRIGHT_NVRTC"]), ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), f"{source}}}".encode(), None, 0, None, None)
     options = [
@@ -257,6 +257,17 @@ def test_work_that_does_not_depend_on_the_key_is_done_once_for_a_row():
     for_row, _, for_score = source.partition("struct Function")[2].partition("float score(")
     for work in ("tensors[0]", "exp2(", "/ u32(7)"):
         assert work in for_row and work not in for_score
+
+
+def test_a_tensor_that_is_indexed_by_key_alone_is_read_once_for_a_key():
+    ids = torch.ones(2, 11)
+    source = translate(None, lambda b, h, i, j: ids[b, i] == 2 * ids[b, j + 1]).source
+    assert "tensors" not in source.partition("bool is_visible(")[2]
+
+
+def test_a_distance_becomes_a_float_without_a_conversion_for_each_score():
+    source = translate(lambda s, b, h, i, j: s - 0.5 * (i - j).abs()).source
+    assert "fabs((float((at.query - key.base)) - float(key.offset)))" in source
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/sm90/overflow_retry.cuh"
+#include "attention/sm90/tile_queue.cuh"
 #include "attention/stream_k.cuh"
 #include "common/tile/pipeline.cuh"
 
@@ -13,6 +14,7 @@ struct Barriers {
   FullEmptyBarriers<kStages> keys, values;
   Barrier partial_saved, partial_ready;
   OverflowFlag overflow;
+  TileQueue queue;
 
   DEVICE void init() {
     keys.init(kConsumerWarps * kClusterSize);
@@ -20,6 +22,7 @@ struct Barriers {
     partial_saved.init(32 * kConsumerWarps);
     partial_ready.init(1);
     if constexpr (kMayRetry) overflow.init(kConsumerWarps);
+    if constexpr (kClaimsTiles) queue.init();
   }
 
   // One thread runs this, and spares the consumers the fences and the polling of stream-K.

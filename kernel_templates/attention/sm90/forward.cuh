@@ -5,6 +5,7 @@
 //   warp 0         loads KV blocks by TMA into a ring of kStages            producer.cuh
 //   warp 1         loads each tile's queries                                producer.cuh
 //   warp 2         passes stream-K partials between CTAs                    barriers.cuh
+//                  or, under a mask, claims the CTA's next tile             tile_queue.cuh
 //   warps 4 and on consume, in warpgroups of 64 rows                        mainloop.cuh
 //
 // For each KV block, a consumer warpgroup computes

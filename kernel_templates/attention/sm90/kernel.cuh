@@ -28,8 +28,9 @@ DEVICE void warp_specialized_kernel(const Parameters& parameters) {
       produce(shared, parameters, warp);
     } else if (kStreamK && warp == 2) {
       if (elect()) shared.barriers.relay_partials(parameters.attention);
-    } else if (kPacked) {
+    } else {
       clear_padding_rows(parameters.attention, 2, warp - 2);
+      if (kClaimsTiles && warp == 2 && elect()) shared.barriers.queue.serve(parameters.attention);
     }
   } else {
     if (kMovesRegisters) grow_registers<kConsumerRegisters>();

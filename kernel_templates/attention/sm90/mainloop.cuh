@@ -11,7 +11,7 @@
 // on.
 #pragma once
 
-#include "attention/sm90/barriers.cuh"
+#include "attention/sm90/work_iterator.cuh"
 #include "common/ptx/wgmma.cuh"
 
 namespace tilewright::kernel {
@@ -27,7 +27,7 @@ class Mainloop {
 
   DEVICE void run() {
     if (warpgroup_ == kConsumerWarpgroups - 1) pingpong_pass();
-    WorkIterator work(WorkIterator::Role::consumer, barriers_.overflow, p_);
+    WorkIterator work(WorkIterator::Role::consumer, barriers_, p_);
     for (WorkItem item; work.find(item); work.advance()) {
       const WorkTile tile(p_, item);
       RowState state;

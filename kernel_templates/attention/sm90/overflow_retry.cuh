@@ -40,44 +40,4 @@ class OverflowFlag {
   u32 has_overflowed_;
 };
 
-// A role's way through its worker's items. After an overflow in any, it goes once more through the
-// tiles that the worker stored.
-class WorkIterator {
- public:
-  enum class Role { producer, consumer };
-
-  DEVICE WorkIterator(Role role, OverflowFlag& overflow, const AttentionParameters& p)
-      : role_(role), overflow_(overflow), p_(p) {}
-
-  DEVICE bool find(WorkItem& item) {
-    if (!kMayRetry || turn_ >= 0) {
-      if (find_item(p_, turn_, item)) [[likely]] {
-        return true;
-      }
-      if (!kMayRetry) return false;
-      if (!(role_ == Role::consumer ? overflow_.finish() : overflow_.await())) return false;
-      turn_ = kRetrying;
-    }
-    for (; find_item(p_, turn_ & ~kRetrying, item); ++turn_) {
-      if (kStreamK && item.hands_over()) continue;
-      item.retry();
-      return true;
-    }
-    return false;
-  }
-
-  // Apart from find(), so that a tile's work keeps one turn in registers and not two.
-  DEVICE void advance() { ++turn_; }
-
-  DEVICE bool is_past_first() const { return turn_ > 0; }
-
- private:
-  static constexpr int kRetrying = 1 << 31;  // a bit of the turn, as a flag would take a register
-
-  const Role role_;
-  OverflowFlag& overflow_;
-  const AttentionParameters& p_;
-  int turn_ = 0;
-};
-
 }  // namespace tilewright::kernel

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attention/epilogue.cuh"
-#include "attention/sm90/barriers.cuh"
+#include "attention/sm90/work_iterator.cuh"
 #include "common/ptx/tma.cuh"
 
 namespace tilewright::kernel {
@@ -76,7 +76,7 @@ DEVICE void prefetch_first_tile(const TmaParameters& parameters) {
 // One thread runs this.
 DEVICE void load_queries(SharedStorage& shared, const TmaParameters& parameters) {
   u32 phase = 1;
-  WorkIterator work(WorkIterator::Role::producer, shared.barriers.overflow, parameters.attention);
+  WorkIterator work(WorkIterator::Role::producer, shared.barriers, parameters.attention);
   for (WorkItem item; work.find(item); work.advance()) {
     const WorkTile tile(parameters.attention, item);
     if (tile.kv_blocks.empty()) continue;
@@ -122,7 +122,7 @@ DEVICE void load_keys_and_values(SharedStorage& shared, const TmaParameters& par
       p.order.row_tiles == 1 && kPackedHeads == kGroupSize ? Reuse::once : Reuse::often;
   KvState next{.phase = 1};
   u32 strays_phase = 0;
-  WorkIterator work(WorkIterator::Role::producer, shared.barriers.overflow, p);
+  WorkIterator work(WorkIterator::Role::producer, shared.barriers, p);
   for (WorkItem item; work.find(item); work.advance()) {
     const WorkTile tile(p, item);
 #pragma unroll 1

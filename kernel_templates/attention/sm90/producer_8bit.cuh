@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attention/quant/softmax.cuh"
-#include "attention/sm90/barriers.cuh"
+#include "attention/sm90/work_iterator.cuh"
 #include "common/ptx/tma.cuh"
 
 namespace tilewright::kernel {
@@ -75,7 +75,7 @@ DEVICE void produce(SharedStorage& shared, const QuantizedParameters& parameters
   if (warp != 0) return;
   Barriers& barriers = shared.barriers;
   KvState next{.phase = 1};
-  WorkIterator work(WorkIterator::Role::producer, barriers.overflow, parameters.attention);
+  WorkIterator work(WorkIterator::Role::producer, barriers, parameters.attention);
   for (WorkItem item; work.find(item); work.advance()) {
     const WorkTile tile(parameters.attention, item);
     prefetch_queries(parameters.attention, tile);

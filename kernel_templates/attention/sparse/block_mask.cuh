@@ -23,7 +23,7 @@ constexpr bool kMayBeUneven =
 // The table's flags for a thread's two rows, over one KV block.
 class BlockFlags {
  public:
-  DEVICE BlockFlags(const AttentionParameters& p, const WorkTile& tile, int first_row,
+  DEVICE BlockFlags(const WorkParameters& p, const WorkTile& tile, int first_row,
                     KvBlock block) {
     const BlockMaskParameters& mask = p.block_mask;
 #pragma unroll
@@ -52,7 +52,7 @@ class BlockFlags {
 #if TW_BLOCK_LISTS
 // Turns FlexAttention's lists into the table, a warp for each row. An index outside it is ignored.
 extern "C" __global__ __launch_bounds__(ListParameters::kThreads) void tabulate_blocks(
-    const __grid_constant__ AttentionParameters p) {
+    const __grid_constant__ WorkParameters p) {
   const BlockMaskParameters& mask = p.block_mask;
   const int number = blockIdx.x * (ListParameters::kThreads / 32) + warp_index();
   let_later_kernels_start();

@@ -44,7 +44,7 @@ DEVICE void list_attended_blocks(const KeyMaskParameters& mask, int batch) {
 }
 
 extern "C" __global__ __launch_bounds__(KeyMaskParameters::kThreads) void summarize_key_mask(
-    const __grid_constant__ AttentionParameters p) {
+    const __grid_constant__ WorkParameters p) {
   if constexpr (kKeyMask) {
     __shared__ int begin, end, attended;
     if (threadIdx.x == 0) begin = p.key_mask.keys, end = attended = 0;

@@ -54,7 +54,7 @@ class TableRows {
 using CellRows = TableRows<kCellSide, kCellSide>;
 
 // Whether each of the tile's rows has an anchor that nothing else hides. A whole warp asks.
-DEVICE bool is_anchored(const AttentionParameters& p, const WorkTile& tile, const CellRows& cells) {
+DEVICE bool is_anchored(const WorkParameters& p, const WorkTile& tile, const CellRows& cells) {
   if (!kAdditiveMask || kBlockMask || kUserVariant || tile.has_holes) return false;
   const Span seen = tile.kv_blocks.unmasked();
   // The last cell may end early.
@@ -72,7 +72,7 @@ DEVICE bool is_anchored(const AttentionParameters& p, const WorkTile& tile, cons
 
 class BlockSorter {
  public:
-  DEVICE BlockSorter(const AttentionParameters& p, const WorkTile& tile)
+  DEVICE BlockSorter(const WorkParameters& p, const WorkTile& tile)
       : p_(p),
         tile_(tile),
         cells_(p.mask.cells, p.mask.cell_rows.rows.value, tile),
@@ -103,7 +103,7 @@ class BlockSorter {
   }
 
  private:
-  const AttentionParameters& p_;
+  const WorkParameters& p_;
   const WorkTile& tile_;
   CellRows cells_;
   TableRows<kBlockM, kBlockN> blocks_;
@@ -112,20 +112,22 @@ class BlockSorter {
 
 // A warp for each list.
 extern "C" __global__ __launch_bounds__(ListParameters::kThreads) void list_blocks(
-    const __grid_constant__ AttentionParameters p) {
+    const __grid_constant__ WorkParameters p) {
   const int list = blockIdx.x * (ListParameters::kThreads / 32) + warp_index();
   let_later_kernels_start();
   wait_for_earlier_kernels();
   if (list >= p.lists.numbers.count) return;
+  if (list == 0) *p.lists.claimed = 0;
   const auto [batch, heads, row_tile] = p.lists.numbers.index(list);
   const WorkTile tile(p, TileCoord{row_tile, batch * p.head_groups.value + heads});
   u32* entries = p.lists.entries + list * p.lists.capacity;
   int count = 0;
   if (!tile.kv_blocks.empty()) {
     const BlockSorter sorter(p, tile);
-    for (int first = tile.kv_blocks.begin(); first < tile.kv_blocks.end(); first += 32) {
-      KvBlock block{first + lane_index(), 0};
-      const bool is_seen = block.index < tile.kv_blocks.end() && sorter.sort(block);
+    // The last keys come first: where a bias favours near ones, the rows' maxima then seldom rise.
+    for (int last = tile.kv_blocks.end() - 1; last >= tile.kv_blocks.begin(); last -= 32) {
+      KvBlock block{last - lane_index(), 0};
+      const bool is_seen = block.index >= tile.kv_blocks.begin() && sorter.sort(block);
       const int place = append(count, is_seen);
       if (is_seen) entries[place] = block.entry();
     }

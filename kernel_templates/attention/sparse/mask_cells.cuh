@@ -65,7 +65,7 @@ DEVICE u32 survey_cell(const Cell& cell, const Matrices& mask) {
 
 // A CTA for each cell.
 extern "C" __global__ __launch_bounds__(MaskParameters::kThreads) void sort_cells(
-    const __grid_constant__ AttentionParameters p) {
+    const __grid_constant__ WorkParameters p) {
   __shared__ u32 found[MaskParameters::kThreads / 32];
   const MaskParameters& mask = p.mask;
   const auto [batch, head, row] = mask.cell_rows.index(mask.cell_columns.quotient(blockIdx.x));

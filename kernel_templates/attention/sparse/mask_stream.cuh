@@ -15,7 +15,7 @@ constexpr int kSlabBytes = kMask ? 16 * kSlabRowBytes : 0;
 class MaskStream {
  public:
   // The four threads that hold a row's scores also copy it.
-  DEVICE void open(const AttentionParameters& p, const WorkTile& tile, int first_row) {
+  DEVICE void open(const WorkParameters& p, const WorkTile& tile, int first_row) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const RowIndex at = tile.index_of(first_row + row_of_half(half));
@@ -28,10 +28,13 @@ class MaskStream {
     __syncwarp();
     if (mask.values.column_stride != kMaskBytes) [[unlikely]] {
       gather(mask, slab, first_key);
+    } else if (has_one_row(mask)) {
+      copy_covering<32>(mask, slab, 0, first_key);
     } else if (is_aligned(mask) && first_key + kTileN <= mask.keys) [[likely]] {
       copy_whole(slab, first_key);
     } else {
-      copy_covering(mask, slab, first_key);
+      copy_covering<4>(mask, slab_row(slab, 0), 0, first_key);
+      copy_covering<4>(mask, slab_row(slab, 1), 1, first_key);
     }
     commit_copies();
   }
@@ -43,7 +46,7 @@ class MaskStream {
     wait_for_copies<kLaterGroups>();
     __syncwarp();
     if (kMaskBytes == 2 && is_aligned(mask)) [[likely]] {
-      const u32 address = slab + lane_index() % 16 * kSlabRowBytes + lane_index() / 16 * 16;
+      const u32 address = slab + lane_index() % 16 * pitch(mask) + lane_index() / 16 * 16;
 #pragma unroll
       for (int step = 0; step < kTileN / 16; ++step) {
         u32 pairs[4];
@@ -65,6 +68,13 @@ class MaskStream {
     return slab + row_of_half(half) * kSlabRowBytes;
   }
 
+  // Then only that is copied. Sixteen copies from every warp would queue at one line of the L2.
+  static DEVICE bool has_one_row(const MaskParameters& mask) {
+    return mask.values.column_stride == kMaskBytes && mask.values.row_stride == 0 &&
+           (kPackedHeads == 1 || mask.values.head_stride == 0);
+  }
+  static DEVICE int pitch(const MaskParameters& mask) { return has_one_row(mask) ? 0 : kSlabRowBytes; }
+
   // How far into its first chunk a row begins.
   DEVICE int shift(const MaskParameters& mask, int half) const {
     return mask.values.column_stride == kMaskBytes ? u64(rows_[half]) % 16 : 0;
@@ -73,7 +83,7 @@ class MaskStream {
     return __all_sync(kWholeWarp, (shift(mask, 0) | shift(mask, 1)) == 0);
   }
   DEVICE u32 start_of(const MaskParameters& mask, u32 slab, int half) const {
-    return slab_row(slab, half) + shift(mask, half) + lane_column() * kMaskBytes;
+    return slab + row_of_half(half) * pitch(mask) + shift(mask, half) + lane_column() * kMaskBytes;
   }
 
   DEVICE void copy_whole(u32 slab, int first_key) const {
@@ -91,16 +101,14 @@ class MaskStream {
     }
   }
 
-  // The aligned chunks that cover the block's keys, up to the row's end.
-  DEVICE void copy_covering(const MaskParameters& mask, u32 slab, int first_key) const {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const char* from = rows_[half] + u32(first_key) * kMaskBytes - shift(mask, half);
-      const int bytes = min(kTileN, mask.keys - first_key) * kMaskBytes + shift(mask, half);
+  // The aligned chunks that cover the block's keys in one row, up to the row's end.
+  template <int kLanes>
+  DEVICE void copy_covering(const MaskParameters& mask, u32 to, int half, int first_key) const {
+    const char* from = rows_[half] + u32(first_key) * kMaskBytes - shift(mask, half);
+    const int bytes = min(kTileN, mask.keys - first_key) * kMaskBytes + shift(mask, half);
 #pragma unroll 1
-      for (int byte = lane_index() % 4 * 16; byte < bytes; byte += 64) {
-        copy_part_async(slab_row(slab, half) + byte, from + byte, min(bytes - byte, 16));
-      }
+    for (int byte = lane_index() % kLanes * 16; byte < bytes; byte += 16 * kLanes) {
+      copy_part_async(to + byte, from + byte, min(bytes - byte, 16));
     }
   }
 

@@ -7,7 +7,7 @@
 namespace tilewright::kernel {
 
 // Before ranking, tiles go by batch-head. Those that read the same part of a mask are neighbours.
-DEVICE TileCoord unranked_tile(const AttentionParameters& p, int number) {
+DEVICE TileCoord unranked_tile(const WorkParameters& p, int number) {
   const ListParameters& lists = p.lists;
   const int turn = lists.numbers.rows.quotient(number);
   // With an inner batch of 1, this is the turn itself.
@@ -18,7 +18,7 @@ DEVICE TileCoord unranked_tile(const AttentionParameters& p, int number) {
 
 // A warp for each tile counts those of its section that come before it.
 extern "C" __global__ __launch_bounds__(ListParameters::kThreads) void order_tiles(
-    const __grid_constant__ AttentionParameters p) {
+    const __grid_constant__ WorkParameters p) {
   const ListParameters& lists = p.lists;
   const int number = blockIdx.x * (ListParameters::kThreads / 32) + warp_index();
   let_later_kernels_start();

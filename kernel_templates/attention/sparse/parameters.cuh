@@ -66,6 +66,7 @@ struct ListParameters {
   // Null where every tile has a worker of its own.
   TileCoord* order;
   int tiles;
+  int* claimed;  // see sm90/tile_queue.cuh
   Divisor section;      // how many tiles are ranked together
   Divisor inner_batch;  // sequences that take turns before the next head: all of them, or 1
 };

@@ -13,6 +13,16 @@ struct RowIndex {
   int batch, head, query;
 };
 
+// A key's index, in two parts: a thread's keys in one block share `base`, and `offset` is known to
+// the compiler. A hook that needs neither them nor a column takes it as an int.
+template <class Column>
+struct Key {
+  int index, base, offset;
+  Column column;
+
+  DEVICE operator int() const { return index; }
+};
+
 // A scaled score, with its two factors kept apart.
 struct Score {
   float product, scale;
@@ -38,13 +48,21 @@ struct Variant {
     return at;
   }
 
+  // And of a key. One thread of a warp works it out and shares it, which pays for reading a tensor.
+  // Of `at`, only the batch is set.
+  struct Column {};
+  template <class Arguments>
+  static DEVICE Column prepare_column(RowIndex /*at*/, int /*key*/, const Arguments&) {
+    return {};
+  }
+
   // What the softmax takes in the place of a score. Masks apply afterwards.
-  //   static DEVICE float score(Score, Row, int key, const Arguments&);
+  //   static DEVICE float score(Score, Row, Key<Column>, const Arguments&);
   static constexpr bool kChangesScores = false;
 
   // A key must pass this and the problem's own masks. Under `block_lists`, only keys in partial
   // blocks are asked about.
-  //   static DEVICE bool is_visible(Row, int key, const Arguments&);
+  //   static DEVICE bool is_visible(Row, Key<Column>, const Arguments&);
   static constexpr bool kHidesKeys = false;
 
   // Runs once for a row, also where several CTAs have shared its keys.
@@ -88,14 +106,16 @@ struct VariantChain<kPlace, First, Others...> {
     return {First::prepare(at, First::arguments(all, kPlace)), Rest::prepare(at, all)};
   }
 
-  static DEVICE float score(Score score, const Row& row, int key, All all) {
+  template <class Column>
+  static DEVICE float score(Score score, const Row& row, Key<Column> key, All all) {
     if constexpr (First::kChangesScores) {
       score = {First::score(score, row.first, key, First::arguments(all, kPlace)), 1};
     }
     return Rest::score(score, row.rest, key, all);
   }
 
-  static DEVICE bool is_visible(const Row& row, int key, All all) {
+  template <class Column>
+  static DEVICE bool is_visible(const Row& row, Key<Column> key, All all) {
     bool is_shown = Rest::is_visible(row.rest, key, all);
     if constexpr (First::kHidesKeys) {
       is_shown &= First::is_visible(row.first, key, First::arguments(all, kPlace));
@@ -111,7 +131,15 @@ struct VariantChain<kPlace, First, Others...> {
   }
 };
 
+// Only the last, which is the user's, may have a column.
 template <class... Each>
-using Variants = VariantChain<0, Each...>;
+struct Variants : VariantChain<0, Each...> {
+  using Last = decltype((Variant{}, ..., Each{}));
+  using Column = typename Last::Column;
+
+  static DEVICE Column prepare_column(int batch, int key, const AllVariantArguments& all) {
+    return Last::prepare_column({batch, 0, 0}, key, Last::arguments(all, 0));
+  }
+};
 
 }  // namespace tilewright::kernel

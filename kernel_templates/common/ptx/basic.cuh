@@ -85,6 +85,10 @@ DEVICE void prefetch_to_l2(const char* line) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
 }
 
+DEVICE void prefetch_to_l1(const void* line) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(line));
+}
+
 // A chunk is 16 bytes.
 DEVICE uint4 load_shared_chunk(u32 address) {
   uint4 chunk;

@@ -12,7 +12,7 @@ _MOST_AXES = 6
 _MOST_TENSORS = 16
 _MOST_SCALARS = 64
 
-SMALL = 2**24  # integers below this leave room for arithmetic in 32 bits
+SMALL = 2**22  # integers below this leave room for arithmetic in 32 bits
 
 _DTYPE_NAMES = {
     torch.bfloat16: "bf16",

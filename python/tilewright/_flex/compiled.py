@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from tilewright._counts import note_fallback
+from tilewright._flex.arguments import SMALL
 from tilewright._flex.launch import Blocks, launch
 from tilewright._flex.tracing import UntranslatableError
 from tilewright._flex.translation import Translation, translate
@@ -105,7 +106,7 @@ def _run(
         [_as_tensor(x, query.device) for x in each] for each in (score_buffers, mask_buffers)
     ]
     facts = tuple(tuple((x.dtype, _example_shape(x)) for x in each) for each in buffers)
-    is_short = all(size < 2**23 for size in (*query.shape[:3], key.size(2)))
+    is_short = all(size < SMALL // 2 for size in (*query.shape[:3], key.size(2)))
     translation, places = _translate_apart(
         (score_mod, block_mask[-1]), facts, query.device, 1 if is_short else 2**30
     )

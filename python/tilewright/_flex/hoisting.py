@@ -1,4 +1,4 @@
-"""Parts a hook's statements into those for each row and those for each score."""
+"""Parts a hook's statements into those for each row, for each key, and for each score."""
 
 import re
 from typing import NamedTuple
@@ -15,10 +15,15 @@ class Statement(NamedTuple):
         return f"const {self.type} {self.name} = {self.text};"
 
 
+class Part(NamedTuple):
+    statements: list[Statement]
+    kept: list[Statement]  # those whose values the hook reads
+
+
 class Hoisted(NamedTuple):
-    for_row: list[Statement]
-    kept: list[Statement]  # those of them whose values stay in registers
-    for_score: list[Statement]
+    row: Part
+    column: Part
+    hook: list[Statement]
 
 
 def _depending_on(names: set[str], statements: list[Statement]) -> set[str]:
@@ -30,16 +35,25 @@ def _depending_on(names: set[str], statements: list[Statement]) -> set[str]:
 
 
 def hoist(statements: list[Statement], result: str) -> Hoisted:
-    """What depends on the scalars alone needs no register, so both parts work it out."""
-    by_key = _depending_on({"key", "score"}, statements)
-    by_row = _depending_on({"at", "tensors"}, statements) - by_key
-    read = set(_NAME.findall(result)).union(
-        *(_NAME.findall(each.text) for each in statements if each.name in by_key)
-    )
-    kept = [each for each in statements if each.name in by_row and each.name in read]
-    return Hoisted(
-        [each for each in statements if each.name not in by_key],
-        kept,
-        [Statement(each.type, each.name, f"row.{each.name}") for each in kept]
-        + [each for each in statements if each.name not in by_row],
-    )
+    """Only what a tensor or the row goes into is kept. The rest is cheaper to work out again."""
+
+    def depending_on(*names: str) -> set[str]:
+        return _depending_on(set(names), statements)
+
+    by_key, by_more = depending_on("key", "score"), depending_on("score", "head", "query")
+    by_row = depending_on("at", "tensors") - by_key
+    reads = {each.name for each in statements if "tensors" in each.text} & by_key
+    by_column = depending_on(*reads) - by_more
+    own = [each for each in statements if each.name not in by_row | by_column]
+    read = set(_NAME.findall(result)).union(*(_NAME.findall(each.text) for each in own))
+
+    def part(without: set[str], hoisted: set[str]) -> Part:
+        return Part(
+            [each for each in statements if each.name not in without],
+            [each for each in statements if each.name in hoisted & read],
+        )
+
+    row, column = part(by_key, by_row), part(by_more, by_column)
+    fetched = [each._replace(text=f"row.{each.name}") for each in row.kept]
+    fetched += [each._replace(text=f"key.column.{each.name}") for each in column.kept]
+    return Hoisted(row, column, fetched + own)

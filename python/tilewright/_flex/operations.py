@@ -7,7 +7,7 @@ under `torch.compile`, and rounded only by a conversion.
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -15,6 +15,7 @@ Range = tuple[int, int]  # both ends included
 
 _INT32: Range = (-(2**31), 2**31 - 1)
 _INT64: Range = (-(2**63), 2**63 - 1)
+_EXACT_IN_FLOAT: Range = (256 - 2**24, 2**24 - 256)  # with room for key.offset
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,46 @@ class Value:
     text: str
     type: str  # bool, int, i64, float or double
     range: Range = _INT64
+    # If it is the key, or minus the key, plus other terms: its value at key.base, and that sign.
+    base: tuple[str, str] | None = None
+    as_float: str | None = None  # the same number, without converting an integer for each score
 
     def cast(self, to: str) -> str:
+        if to == "float" and self.as_float:
+            return self.as_float
         return self.text if to == self.type else f"{to}({self.text})"
 
 
 def holds(outer: Range, inner: Range) -> bool:
     return outer[0] <= inner[0] and inner[1] <= outer[1]
+
+
+def key_value(limits: Range) -> Value:
+    return _with_base(Value("key.index", "int", limits), "key.base", "+")
+
+
+def _with_base(value: Value, base: str, sign: str) -> Value:
+    if not holds(_EXACT_IN_FLOAT, value.range):
+        return value
+    return replace(value, base=(base, sign), as_float=f"(float({base}) {sign} float(key.offset))")
+
+
+def _following_the_key(name: str, operands: list[Value], result: Value) -> Value:
+    """A position's bias takes one addition for each score, in the place of a slow conversion."""
+    if result.type != "int" or any(each.type != "int" for each in operands):
+        return result
+    first, last = operands[0], operands[-1]
+    if name == "abs" and first.as_float:
+        return replace(result, as_float=f"fabs({first.as_float})")
+    if name not in ("add", "sub"):
+        return result
+    symbol = "+" if name == "add" else "-"
+    if first.base:
+        return _with_base(result, f"({first.base[0]} {symbol} {last.text})", first.base[1])
+    if last.base:
+        sign = "+" if symbol == last.base[1] else "-"
+        return _with_base(result, f"({first.text} {symbol} {last.base[0]})", sign)
+    return result
 
 
 def integer_type(*ranges: Range) -> str:
@@ -66,7 +100,8 @@ def converted(value: Value, dtype: torch.dtype) -> Value:
         return Value(value.cast("bool"), "bool", (0, 1))
     limits = range_of(dtype)
     if value.type not in ("float", "double") and holds(limits, value.range):
-        return Value(value.cast(kind := integer_type(value.range)), kind, value.range)
+        kind = integer_type(value.range)
+        return value if kind == value.type else Value(value.cast(kind), kind, value.range)
     kind = integer_type(limits)
     return Value(f"{kind}(static_cast<{STORED_AS[dtype]}>({value.cast('i64')}))", kind, limits)
 
@@ -184,7 +219,7 @@ def _integer_operation(name: str, operands: list[Value]) -> Value:
         result = _INT64
     kind = integer_type(result, *ranges)
     text = form.format(*(each.cast(kind) for each in operands), u="u32" if kind == "int" else "u64")
-    return Value(f"{kind}({text})", kind, result)
+    return _following_the_key(name, operands, Value(f"{kind}({text})", kind, result))
 
 
 def apply(name: str, operands: list[Value], dtype: torch.dtype) -> Value:

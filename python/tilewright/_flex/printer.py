@@ -5,6 +5,7 @@ printer asks each node for one element, and passes the index on until it reaches
 """
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -106,7 +107,7 @@ class Printer:
                 raise UntranslatableError(f"it comes to over {_MOST_STATEMENTS} statements")
             name = f"{self._prefix}{len(self.statements)}"
             self.statements.append(Statement(value.type, name, value.text))
-            self._named[value.text] = Value(name, value.type, value.range)
+            self._named[value.text] = replace(value, text=name)
         return self._named[value.text]
 
     def _element(self, node: Node, index: Index) -> Value:

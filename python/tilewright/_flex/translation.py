@@ -10,8 +10,8 @@ import torch
 
 from tilewright._flex.arguments import SMALL, Arguments
 from tilewright._flex.captures import Captures
-from tilewright._flex.hoisting import Hoisted, hoist
-from tilewright._flex.operations import Value
+from tilewright._flex.hoisting import Hoisted, Part, Statement, hoist
+from tilewright._flex.operations import Value, key_value
 from tilewright._flex.printer import Printer
 from tilewright._flex.tracing import UntranslatableError, trace
 
@@ -37,6 +37,13 @@ class _Hook(NamedTuple):
 _SCORE = _Hook("score_mod", torch.float32, "kChangesScores", "float score(Score score, ")
 _MASK = _Hook("mask_mod", torch.bool, "kHidesKeys", "bool is_visible(")
 
+_HOOK_PARAMETERS = "const Row& row, Key<Column> key, const Arguments& arguments"
+_PREPARE = "prepare(RowIndex at, const Arguments& arguments) {"
+_PREPARE_COLUMN = (
+    "prepare_column(RowIndex at, int index, const Arguments& arguments) {\n"
+    "    const Key<Column> key{index, index, 0, {}};"
+)
+
 # An entry has its tensors' places among the captures, and so keeps none of them alive.
 _kept: dict[Hashable, tuple[str, list[int], list[float]]] = {}
 # The tracer's state is global.
@@ -51,8 +58,8 @@ def _helpers() -> str:
 def _print_hook(
     hook: _Hook, function: Function, arguments: Arguments, captures: Captures, limit: int
 ) -> tuple[Hoisted, str]:
-    names = ("at.batch", "at.head", "at.query", "key")
-    inputs = [Value(name, "int", (0, limit - 1)) for name in names]
+    names = ("at.batch", "at.head", "at.query")
+    inputs = [*(Value(name, "int", (0, limit - 1)) for name in names), key_value((0, limit - 1))]
     if hook is _SCORE:
         inputs.insert(0, Value("score.value()", "float"))
     try:
@@ -66,22 +73,30 @@ def _print_hook(
     return hoist(printer.statements, result), result
 
 
+def _print_struct(name: str, parts: list[Part], signature: str, first: list[Statement]) -> list[str]:
+    kept = [*first, *(each for part in parts for each in part.kept)]
+    return [
+        f"  struct {name} {{ {' '.join(f'{each.type} {each.name};' for each in kept)} }};",
+        f"  static DEVICE {name} {signature}",
+        *(f"    {each}" for part in parts for each in part.statements),
+        f"    return {{{', '.join(each.name for each in kept)}}};",
+        "  }",
+    ]
+
+
 def _print_function(hooks: dict[_Hook, tuple[Hoisted, str]]) -> list[str]:
-    kept = [each for parts, _ in hooks.values() for each in parts.kept]
+    rows, columns, _ = zip(*(parts for parts, _ in hooks.values()), strict=True)
     lines = [
         "struct Function : Variant {",
-        f"  struct Row {{ RowIndex at; {' '.join(f'{each.type} {each.name};' for each in kept)} }};",
-        "  static DEVICE Row prepare(RowIndex at, const Arguments& arguments) {",
-        *(f"    {each}" for parts, _ in hooks.values() for each in parts.for_row),
-        f"    return {{{', '.join(['at', *(each.name for each in kept)])}}};",
-        "  }",
+        *_print_struct("Row", list(rows), _PREPARE, [Statement("RowIndex", "at", "")]),
+        *_print_struct("Column", list(columns), _PREPARE_COLUMN, []),
     ]
     for hook, (parts, result) in hooks.items():
         lines += [
             f"  static constexpr bool {hook.flag} = true;",
-            f"  static DEVICE {hook.signature}const Row& row, int key, const Arguments& arguments) {{",
+            f"  static DEVICE {hook.signature}{_HOOK_PARAMETERS}) {{",
             "    const RowIndex& at = row.at;",
-            *(f"    {each}" for each in parts.for_score),
+            *(f"    {each}" for each in parts.hook),
             f"    return {result};",
             "  }",
         ]

@@ -82,7 +82,7 @@ BlockLister::Places BlockLister::places(const Binding& call, const Layout& layou
   lists.capacity = ceil_div(lists.keys, block_keys_) + 1;
   made.entries_at = made.scratch.reserve(
       sizeof(kernel::u32) * counted(std::int64_t{lists.numbers.count} * lists.capacity, "blocks"));
-  made.counts_at = made.scratch.reserve(sizeof(int) * lists.numbers.count);
+  made.counts_at = made.scratch.reserve(sizeof(int) * (lists.numbers.count + 1));
 
   made.ranks = layout.tiles() > workers_;
   lists.tiles = layout.tiles();
@@ -110,6 +110,7 @@ void BlockLister::launch(Binding& call, const Layout& layout, void* scratch,
   if (tabulate_) point_at(p.block_mask.table.data, scratch, at.table_at);
   point_at(p.lists.entries, scratch, at.entries_at);
   point_at(p.lists.counts, scratch, at.counts_at);
+  p.lists.claimed = p.lists.counts + p.lists.numbers.count;
   if (at.ranks) point_at(p.lists.order, scratch, at.order_at);
 
   if (sort_ && p.lists.keys > 0) {
