@@ -8,29 +8,35 @@ namespace tilewright::kernel {
 
 class BlockKeys {
  public:
-  DEVICE BlockKeys(const AttentionParameters& p, int batch, KvBlock block)
-      : first_(block.first_key()), lane_(lane_column()) {
-    // Else what a variant does with the keys' low bits is hoisted out of the main loop, and spills.
-    asm volatile("" : "+r"(lane_));
-    __builtin_assume(first_ >= 0 && first_ < 1 << 30);
+  using Column = ActiveVariants::Column;
+
+  // Each lane works out a few of the block's columns. A block ahead, no load is waited for.
+  DEVICE void prepare(const AttentionParameters& p, int batch, KvBlock block) {
 #pragma unroll
     for (int i = 0; i < kColumnsPerLane; ++i) {
-      columns_[i] = ActiveVariants::prepare_column(batch, first_ + 32 * i + lane_index(), p.variants);
+      const int key = block.first_key() + 32 * i + lane_index();
+      __builtin_assume(key >= 0);
+      columns_[i] = ActiveVariants::prepare_column(batch, key, p.variants);
     }
   }
 
   // Calls `visit` with each score's place and key. The whole warp calls this.
   template <class Visit>
-  DEVICE void for_each(Visit visit) const {
+  DEVICE void for_each(KvBlock block, Visit visit) const {
     constexpr int kAlignment = kTileN & -kTileN;
-    const int lane = lane_ & 6;
+    const int first = block.first_key();
+    __builtin_assume(first >= 0 && first < 1 << 30);
+    int lane = lane_column();
+    // Else what a variant does with the keys' low bits is hoisted out of the main loop, and spills.
+    asm volatile("" : "+r"(lane));
+    lane &= 6;
 #pragma unroll
     for (int i = 0; i < kTileN / 2; ++i) {
       if (half_of(i) != 0) continue;
       const int offset = column_of(i);
       // In this form the compiler sees which bits all of the keys share.
-      const int index = (first_ + offset / kAlignment * kAlignment) | lane | offset % kAlignment;
-      const Key<Column> key{index, first_ | lane, offset,
+      const int index = (first + offset / kAlignment * kAlignment) | lane | offset % kAlignment;
+      const Key<Column> key{index, first | lane, offset,
                             from_lane(columns_[offset / 32], offset % 32 + lane)};
       visit(i, key);
       visit(i + 2, key);
@@ -38,7 +44,6 @@ class BlockKeys {
   }
 
  private:
-  using Column = ActiveVariants::Column;
   static constexpr int kColumnsPerLane = ceil_div(kTileN, 32);
 
   static DEVICE Column from_lane(Column column, int lane) {
@@ -52,7 +57,6 @@ class BlockKeys {
     return column;
   }
 
-  int first_, lane_;
   Column columns_[kColumnsPerLane];
 };
 

@@ -34,6 +34,8 @@ constexpr bool kLse = TW_LSE;            // each row's log-sum-exp is an output
 constexpr bool kMask = TW_MASK;
 constexpr int kMaskBytes = TW_MASK_BYTES;  // 1: bool; 2: kElement, added; 4: fp32, added
 
+constexpr int kSlabBytes = TW_SLAB_BYTES;  // of shared memory, for a block of 16 of its rows
+
 // Whole blocks of queries and keys are hidden, by a table of them or by FlexAttention's lists.
 constexpr bool kBlockLists = TW_BLOCK_LISTS;
 constexpr bool kBlockMask = TW_BLOCK_MASK || kBlockLists;

@@ -77,7 +77,8 @@ struct AttentionParameters : WorkParameters {
 };
 
 struct TmaParameters {
-  TensorMap q, k, v;
+  TensorMap q, k, v, mask;
+  int has_mask_map;  // see sm90/mask_boxes.cuh
   AttentionParameters attention;
 };
 

@@ -45,55 +45,68 @@ DEVICE void hide_keys(Scores& scores, const AttentionParameters& p, const WorkTi
   }
 }
 
-// Prepares the scores of a warp's 16 rows, for each of a tile's blocks in turn. Between two blocks
-// the warp commits `kOtherCopies` groups of cp.async, or more.
-template <int kOtherCopies>
+// Prepares the scores of a warp's 16 rows, for each of a tile's blocks in turn. `Stream` brings the
+// dense mask, as MaskStream does.
+template <class Stream>
 class Scorer {
  public:
-  // `slab` is shared memory of these rows' own, for the dense mask.
-  DEVICE void open(const AttentionParameters& p, const WorkTile& tile, int first_row, u32 slab) {
-    if constexpr (kListed) next_ = tile.kv_blocks.at(tile.kv_blocks.begin());
+  Scorer() = default;
+  DEVICE explicit Scorer(Stream mask) : mask_(mask) {}
+
+  DEVICE void open(const AttentionParameters& p, const WorkTile& tile, int first_row) {
+    if constexpr (kLooksAhead) next_ = tile.kv_blocks.at(tile.kv_blocks.begin());
     if constexpr (kMask) {
       mask_.open(p, tile, first_row);
-      if (next_.is(KvBlock::kMixed)) mask_.fetch(p.mask, slab, next_.first_key());
+      if (next_.is(KvBlock::kMixed)) mask_.fetch(p.mask, tile, first_row, next_.first_key());
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       rows_[half] =
           ActiveVariants::prepare(tile.index_of(first_row + row_of_half(half)), p.variants);
     }
+    prepare_next_keys(p, tile);
   }
 
   DEVICE void prepare(Scores& scores, const AttentionParameters& p, const WorkTile& tile,
-                      int first_row, u32 slab, int position) {
-    const KvBlock block = kListed ? next_ : tile.kv_blocks.at(position);
-    if constexpr (kListed) next_ = tile.kv_blocks.at(position + 1);
+                      int first_row, int position) {
+    const KvBlock block = kLooksAhead ? next_ : tile.kv_blocks.at(position);
+    if constexpr (kLooksAhead) next_ = tile.kv_blocks.at(position + 1);
+    const bool has_next = position + 1 < tile.kv_blocks.end();
     if constexpr (ActiveVariants::kChangesScores) {
-      BlockKeys(p, tile.batch, block).for_each([&](int i, auto key) {
+      keys_.for_each(block, [&](int i, auto key) {
         scores[i] = ActiveVariants::score({scores[i], p.scale}, rows_[half_of(i)], key, p.variants);
       });
     }
     if constexpr (kMask) {
-      if (block.is(KvBlock::kMixed)) apply_mask(scores, p, slab);
-      if (next_.is(KvBlock::kMixed) && position + 1 < tile.kv_blocks.end()) {
-        mask_.fetch(p.mask, slab, next_.first_key());
+      if (block.is(KvBlock::kMixed)) apply_mask(scores, p);
+      if (next_.is(KvBlock::kMixed) && has_next) {
+        mask_.fetch(p.mask, tile, first_row, next_.first_key());
       }
     }
     if (kMayBeUneven && block.is(KvBlock::kUneven)) {
       const BlockFlags flags(p, tile, first_row, block);
-      BlockKeys(p, tile.batch, block).for_each([&](int i, auto key) {
+      keys_.for_each(block, [&](int i, auto key) {
         const bool is_shown = !flags.has(kAsksVariants, i) | is_visible(p, i, key);
         hide_unless(flags.has(kKept, i) & is_shown, scores[i]);
       });
     } else if (ActiveVariants::kHidesKeys && (!kBlockMask || block.is(KvBlock::kPartial))) {
-      BlockKeys(p, tile.batch, block).for_each([&](int i, auto key) {
-        hide_unless(is_visible(p, i, key), scores[i]);
-      });
+      keys_.for_each(block,
+                     [&](int i, auto key) { hide_unless(is_visible(p, i, key), scores[i]); });
     }
     hide_keys(scores, p, tile, first_row, block);
+    if (has_next) prepare_next_keys(p, tile);
   }
 
  private:
+  static constexpr bool kHasColumns = !__is_empty(BlockKeys::Column);
+  static constexpr bool kLooksAhead = kListed || kHasColumns;
+
+  DEVICE void prepare_next_keys(const AttentionParameters& p, const WorkTile& tile) {
+    const bool is_asked =
+        ActiveVariants::kChangesScores || !kBlockMask || next_.is(KvBlock::kPartial);
+    if (kHasColumns && is_asked) keys_.prepare(p, tile.batch, next_);
+  }
+
   static DEVICE void hide_unless(bool is_shown, float& score) {
     score = is_shown ? score : minus_infinity();
     fence_operand(score);  // else all the conditions come first, and outnumber the predicates
@@ -104,8 +117,8 @@ class Scorer {
     return ActiveVariants::is_visible(rows_[half_of(element)], key, p.variants);
   }
 
-  DEVICE void apply_mask(Scores& scores, const AttentionParameters& p, u32 slab) const {
-    mask_.read<kOtherCopies>(p.mask, slab, [&](int i, u32 bits) {
+  DEVICE void apply_mask(Scores& scores, const AttentionParameters& p) {
+    mask_.read(p.mask, [&](int i, u32 bits) {
       if constexpr (!kAdditiveMask) {
         if (bits == 0) scores[i] = minus_infinity();
       } else if constexpr (ActiveVariants::kChangesScores) {
@@ -120,7 +133,8 @@ class Scorer {
 
   ActiveVariants::Row rows_[2];
   KvBlock next_;
-  MaskStream mask_;
+  BlockKeys keys_;
+  Stream mask_;
 };
 
 }  // namespace tilewright::kernel

@@ -100,8 +100,10 @@ extern "C" __global__ void reference(const __grid_constant__ AttentionReferenceP
   for (int key = 0; key < sequence.keys; ++key) {
     if (key % p.block_n == 0) block = block_at(p, at, key);
     if (block == Block::hidden || !sees(p, sequence.index, position, key)) continue;
-    const Key<ActiveVariants::Column> whole{key, key, 0, ActiveVariants::prepare_column(at.batch, key, p.variants)};
-    if (block == Block::partial && !ActiveVariants::is_visible(prepared, whole, p.variants)) continue;
+    const Key<ActiveVariants::Column> whole{
+        key, key, 0, ActiveVariants::prepare_column(at.batch, key, p.variants)};
+    if (block == Block::partial && !ActiveVariants::is_visible(prepared, whole, p.variants))
+      continue;
     const float bias = bias_at(p, at, key);
     if (bias == minus_infinity()) continue;
     const i64 kv_row = slot_of(p, sequence, key) * p.kv_heads + kv_head;
@@ -110,7 +112,8 @@ extern "C" __global__ void reference(const __grid_constant__ AttentionReferenceP
       product += q[i] * load(p.k, kv_row * p.head_dim + channel);
     });
     const float score =
-        ActiveVariants::score({sum_over_warp(product), p.scale}, prepared, whole, p.variants) + bias;
+        ActiveVariants::score({sum_over_warp(product), p.scale}, prepared, whole, p.variants) +
+        bias;
     if (score == minus_infinity()) continue;
     const float fade = __expf(most - fmaxf(most, score));
     most = fmaxf(most, score);

@@ -57,8 +57,9 @@ Action atomic(const Instruction& instruction) {
     for_each_lane(lanes, [&](int lane) {
       const Operand& place = instruction.operands[1];
       int& value = *reinterpret_cast<int*>(
-          instruction.has("shared") ? warp.block->shared_at(shared_address_of(warp, place, lane), 4, 4)
-                                    : global_at(address_of(warp, place, lane), 4));
+          instruction.has("shared")
+              ? warp.block->shared_at(shared_address_of(warp, place, lane), 4, 4)
+              : global_at(address_of(warp, place, lane), 4));
       const int other = static_cast<int>(warp[instruction.reg(2)][lane]);
       warp[instruction.reg(0)][lane] = value;
       if (instruction.has("add")) value += other;
@@ -117,7 +118,10 @@ void copy_box(char* shared, std::uint32_t address, const TensorMap& map,
       offset += index * map.strides[axis];
     }
     char* to = shared + swizzle_128(address + chunk * kChunkBytes);
-    is_inside ? std::memcpy(to, map.data + offset, kChunkBytes) : std::memset(to, 0, kChunkBytes);
+    std::memset(to, 0, kChunkBytes);
+    if (!is_inside) continue;
+    const std::uint64_t left = 2 * (map.sizes[0] - corner[0] - within[0]);
+    std::memcpy(to, map.data + offset, std::min<std::uint64_t>(left, kChunkBytes));
   }
 }
 

@@ -35,7 +35,10 @@ class Mainloop16 : public KvRing<Mainloop16> {
           return tile.address(p.q, tile.first_row + Copy::row() + pass * Copy::kRowsPerPass);
         });
 #pragma unroll
-    for (int i = 0; i < kWarpTiles; ++i) scorers_[i].open(p, tile, first_row(i), slab_address(i));
+    for (int i = 0; i < kWarpTiles; ++i) {
+      scorers_[i] = Scorer(Stream(slab_address(i)));
+      scorers_[i].open(p, tile, first_row(i));
+    }
     start_copies();
   }
 
@@ -58,7 +61,7 @@ class Mainloop16 : public KvRing<Mainloop16> {
 #pragma unroll
       for (int i = 0; i < kWarpTiles; ++i) {
         RowState& state = states[i];
-        scorers_[i].prepare(scores[i], p_, tile_, first_row(i), slab_address(i), position);
+        scorers_[i].prepare(scores[i], p_, tile_, first_row(i), position);
         state.softmax.begin(scores[i], softmax_scale(p_));
         if (state.softmax.rose()) state.softmax.rescale(state.output);
       }
@@ -78,6 +81,8 @@ class Mainloop16 : public KvRing<Mainloop16> {
   }
 
  private:
+  using Stream = MaskStream<2>;  // the ring commits a block's keys, and its values
+
   DEVICE void load_queries(Operand<kHeadDimQkPadded> (&queries)[kWarpTiles], int step) const {
 #pragma unroll
     for (int i = 0; i < kWarpTiles; ++i) {
@@ -105,7 +110,7 @@ class Mainloop16 : public KvRing<Mainloop16> {
     }
   }
 
-  Scorer<2> scorers_[kWarpTiles];  // the ring commits a block's keys, and its values
+  Scorer<Stream> scorers_[kWarpTiles];
 };
 
 }  // namespace tilewright::kernel

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/sm90/mainloop.cuh"
+#include "attention/sm90/mask_boxes.cuh"
 #include "attention/sm90/producer.cuh"
 
 namespace tilewright::kernel {
@@ -12,10 +13,15 @@ class Gemms16 {
   using Weights = Weights16;
 
   DEVICE Gemms16(SharedStorage& shared, const TmaParameters& parameters, int warp)
-      : p_(parameters.attention), shared_(shared), warp_(warp), warpgroup_(warp / 4) {}
+      : p_(parameters.attention),
+        shared_(shared),
+        warp_(warp),
+        warpgroup_(warp / 4),
+        scorer_({parameters, shared_address(&shared + 1) + warp * kSlabBytes,
+                 shared.masks_landed[warp]}) {}
 
   DEVICE void open(const WorkTile& tile, RowState&) {
-    scorer_.open(p_, tile, first_row(tile), slab());
+    scorer_.open(p_, tile, first_row(tile));
     shared_.query_slots.full[warpgroup_].wait(query_phase_);
     query_phase_ ^= 1;
     if constexpr (kQInRegisters) {
@@ -61,20 +67,19 @@ class Gemms16 {
 
  protected:
   DEVICE void prepare(Scores& scores, const WorkTile& tile, int position) {
-    scorer_.prepare(scores, p_, tile, first_row(tile), slab(), position);
+    scorer_.prepare(scores, p_, tile, first_row(tile), position);
   }
 
   const AttentionParameters& p_;
 
  private:
   DEVICE int first_row(const WorkTile& tile) const { return first_row_of_warp(tile, warp_); }
-  DEVICE u32 slab() const { return shared_address(&shared_ + 1) + warp_ * kSlabBytes; }
 
   SharedStorage& shared_;
   const int warp_, warpgroup_;
   u32 query_phase_ = 0;
   Operand<kHeadDimQkPadded> queries_;
-  Scorer<0> scorer_;
+  Scorer<MaskBoxes> scorer_;
 };
 
 }  // namespace tilewright::kernel

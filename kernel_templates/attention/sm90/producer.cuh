@@ -18,12 +18,15 @@ struct SharedStorage {
   char staging[kConsumerWarps][kStagingBytes];
   Barriers barriers;
   FullEmptyBarriers<kConsumerWarpgroups> query_slots;
-  Barrier strays_landed;
+  Barrier strays_landed, masks_landed[kConsumerWarps];
 
   DEVICE void init() {
     barriers.init();
     query_slots.init(4);
     strays_landed.init(1);
+    if constexpr (kMaskBytes == 2) {
+      for (Barrier& landed : masks_landed) landed.init(1);
+    }
   }
 };
 // The slabs of a dense mask follow it.

@@ -23,8 +23,7 @@ constexpr bool kMayBeUneven =
 // The table's flags for a thread's two rows, over one KV block.
 class BlockFlags {
  public:
-  DEVICE BlockFlags(const WorkParameters& p, const WorkTile& tile, int first_row,
-                    KvBlock block) {
+  DEVICE BlockFlags(const WorkParameters& p, const WorkTile& tile, int first_row, KvBlock block) {
     const BlockMaskParameters& mask = p.block_mask;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {

@@ -54,7 +54,7 @@ struct BlockMaskParameters {
 // Each tile's list of KV blocks. Tiles that see the same keys share one.
 struct ListParameters {
   static constexpr int kThreads = 128;  // a warp takes a list, or a tile
-  static constexpr int kMostRanked = 2048;
+  static constexpr int kMostRanked = 512;
 
   u32* entries;  // see KvBlock
   int* counts;
@@ -66,7 +66,7 @@ struct ListParameters {
   // Null where every tile has a worker of its own.
   TileCoord* order;
   int tiles;
-  int* claimed;  // see sm90/tile_queue.cuh
+  int* claimed;         // see sm90/tile_queue.cuh
   Divisor section;      // how many tiles are ranked together
   Divisor inner_batch;  // sequences that take turns before the next head: all of them, or 1
 };

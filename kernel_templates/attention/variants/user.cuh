@@ -12,7 +12,8 @@ using tilewright::kernel::exp2_fast, tilewright::kernel::reciprocal_fast;
 using tilewright::kernel::Half, tilewright::kernel::narrow, tilewright::kernel::widen;
 using tilewright::kernel::i64, tilewright::kernel::u16, tilewright::kernel::u32,
     tilewright::kernel::u64, tilewright::kernel::u8;
-using tilewright::kernel::Key, tilewright::kernel::RowIndex, tilewright::kernel::RowResult, tilewright::kernel::Score;
+using tilewright::kernel::Key, tilewright::kernel::RowIndex, tilewright::kernel::RowResult,
+    tilewright::kernel::Score;
 using Tensor = tilewright::kernel::UserTensor;
 
 struct Variant : tilewright::kernel::Variant {

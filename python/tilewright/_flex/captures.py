@@ -74,14 +74,14 @@ class Captures:
             if place == len(self.tensors):
                 self.tensors.append(value)
             return place, value.dtype, value.shape, value.device
+        if kind is FunctionType:
+            return self._describe_function(value)
         if kind in (tuple, list, torch.Size):
             return kind, *map(self._describe, value)
         if kind is dict:
             return kind, *map(self._describe, value.items())
         if kind is functools.partial:
             return kind, self._describe((value.func, value.args, value.keywords))
-        if kind is FunctionType:
-            return self._describe_function(value)
         if isinstance(value, ModuleType) and _is_pure(value.__name__):
             return value
         if kind is BuiltinFunctionType and _is_pure(value.__module__):
@@ -93,7 +93,7 @@ class Captures:
     def _describe_function(self, function: Any) -> Hashable:
         names, numbers, imports = _read_code(function.__code__)
         self.literals.update(numbers)
-        if _is_pure(function.__globals__.get("__name__")):
+        if (names or imports) and _is_pure(function.__globals__.get("__name__")):
             names = ()
         elif imports or function.__dict__:
             raise _OpaqueError
@@ -103,5 +103,6 @@ class Captures:
             values += [cell.cell_contents for cell in function.__closure__ or ()]
         except (KeyError, ValueError):  # a name that is not bound yet
             raise _OpaqueError from None
-        values += function.__defaults__, function.__kwdefaults__
+        if function.__defaults__ or function.__kwdefaults__:
+            values += function.__defaults__, function.__kwdefaults__
         return function.__code__, *map(self._describe, values)

@@ -20,19 +20,9 @@ class Blocks(NamedTuple):
     lists: Sequence[Tensor | None]
 
 
-def _check_heads(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:
-    if query.dim() != 4 or key.dim() != 4 or value.dim() != 4:
-        raise ValueError("query, key and value must be [batch, heads, tokens, head_dim]")
-    if not enable_gqa and query.size(1) != key.size(1):
-        raise ValueError(
-            f"query has {query.size(1)} heads and key {key.size(1)}, which needs enable_gqa=True"
-        )
-
-
-def _lists(blocks: Blocks | None, query: Tensor, key: Tensor) -> list[Tensor]:
+def _lists(blocks: Blocks | None, lengths: tuple[int, int]) -> list[Tensor]:
     if blocks is None or blocks.sides == (_WHOLE, _WHOLE):
         return []
-    lengths = query.size(2), key.size(2)
     if tuple(blocks.lengths) != lengths:
         raise ValueError(f"block_mask was made for the lengths {blocks.lengths}, not {lengths}")
     return [each for each in blocks.lists if each is not None]
@@ -50,8 +40,12 @@ def launch(
     precision: str,
 ) -> list[Tensor]:
     """Gives the output, and if it is asked for, the log-sum-exp."""
-    _check_heads(query, key, value, enable_gqa)
-    lists = _lists(blocks, query, key)
+    q_shape, k_shape = query.shape, key.shape
+    if len(q_shape) != 4 or len(k_shape) != 4 or value.dim() != 4:
+        raise ValueError("query, key and value must be [batch, heads, tokens, head_dim]")
+    if not enable_gqa and q_shape[1] != k_shape[1]:
+        raise ValueError(f"{q_shape[1]} heads of queries and {k_shape[1]} of keys need enable_gqa")
+    lists = _lists(blocks, (q_shape[2], k_shape[2]))
     source, captured, numbers = function or ("", [], [])
     if _inputs.is_transformed() or (
         torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value, *captured))
@@ -60,8 +54,8 @@ def launch(
         _inputs.refuse_derivatives("flex_attention", query=query, key=key, value=value, **named)
     if torch.is_autocast_enabled():
         query, key, value = _inputs.autocast(query, key, value)
-    if key.size(0) == 1 and query.size(0) != 1:  # one cache, as in PyTorch's paged attention
-        key, value = (x.expand(query.size(0), -1, -1, -1) for x in (key, value))
+    if k_shape[0] == 1 and q_shape[0] != 1:  # one cache, as in PyTorch's paged attention
+        key, value = (x.expand(q_shape[0], -1, -1, -1) for x in (key, value))
     variant = _native.add_variant(source) if source else "none"
     try:
         return _ops.flex_attention(

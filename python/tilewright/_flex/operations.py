@@ -33,6 +33,9 @@ class Value:
         return self.text if to == self.type else f"{to}({self.text})"
 
 
+SCORE = Value("score.value()", "float")
+
+
 def holds(outer: Range, inner: Range) -> bool:
     return outer[0] <= inner[0] and inner[1] <= outer[1]
 
@@ -251,7 +254,10 @@ def apply(name: str, operands: list[Value], dtype: torch.dtype) -> Value:
         return converted(chosen, dtype)
     if dtype.is_floating_point:
         kind = float_type(dtype)
-        return Value(_FLOATS[name].format(*(each.cast(kind) for each in operands)), kind)
+        texts = [each.cast(kind) for each in operands]
+        if name == "mul" and texts[0] == SCORE.text and texts[1].startswith("arguments.scalars"):
+            return Value(f"score.times({texts[1]})", kind)
+        return Value(_FLOATS[name].format(*texts), kind)
     return converted(_integer_operation(name, operands), dtype)
 
 

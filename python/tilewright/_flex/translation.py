@@ -11,7 +11,7 @@ import torch
 from tilewright._flex.arguments import SMALL, Arguments
 from tilewright._flex.captures import Captures
 from tilewright._flex.hoisting import Hoisted, Part, Statement, hoist
-from tilewright._flex.operations import Value, key_value
+from tilewright._flex.operations import SCORE, Value, key_value
 from tilewright._flex.printer import Printer
 from tilewright._flex.tracing import UntranslatableError, trace
 
@@ -61,7 +61,7 @@ def _print_hook(
     names = ("at.batch", "at.head", "at.query")
     inputs = [*(Value(name, "int", (0, limit - 1)) for name in names), key_value((0, limit - 1))]
     if hook is _SCORE:
-        inputs.insert(0, Value("score.value()", "float"))
+        inputs.insert(0, SCORE)
     try:
         module = trace(function, hook is _SCORE, arguments.device)
         printer = Printer(module, inputs, arguments, captures.literals, hook.role[0])
@@ -73,7 +73,9 @@ def _print_hook(
     return hoist(printer.statements, result), result
 
 
-def _print_struct(name: str, parts: list[Part], signature: str, first: list[Statement]) -> list[str]:
+def _print_struct(
+    name: str, parts: list[Part], signature: str, first: list[Statement]
+) -> list[str]:
     kept = [*first, *(each for part in parts for each in part.kept)]
     return [
         f"  struct {name} {{ {' '.join(f'{each.type} {each.name};' for each in kept)} }};",

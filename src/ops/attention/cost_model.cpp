@@ -53,6 +53,8 @@ struct Cta {
                        (overlaps ? keys / (precision == Precision::int8_fp8 ? 8 : 4) : 0);
       has_queries_in_registers = overlaps && free_registers >= query_registers;
       if (has_queries_in_registers) free_registers -= query_registers;
+      const bool is_small = warps == 4 && channels <= 128 && buffers * keys * row_bytes <= 1 << 16;
+      if (shape.has_blocks() && shape.block_m <= 64 && is_small) resident = 2;
       return;
     }
     const double strips = setting("strips", 1);
@@ -82,11 +84,17 @@ struct Cta {
   double resident = 1;   // CTAs on an SM
 };
 
+// A bias or a user's function about doubles a score's cost, which a third warpgroup hides best.
+bool has_heavy_scores(const Shape& shape) {
+  return shape.mask > MaskKind::boolean || (!shape.has_blocks() && shape.uses("variant"));
+}
+
 // ptxas spills these for some targets or features, which no one card's times can show.
 bool may_spill(const Shape& shape, const Config& config, const Gpu& gpu) {
   if (launcher_of(config) == Launcher::split_kv) return false;
   const Cta cta(shape, config, gpu);
   if (!cta.is_wgmma) return cta.registers > 224;
+  if (has_heavy_scores(shape) && (!cta.overlaps || cta.channels <= 64)) return false;
   const bool is_tight = cta.warps == 12 || cta.free_registers < 8;
   return is_tight && !shape.uses_only({"causal", "top_left", "lse", "kv_lens", "page_size",
                                        "packed", "head_dim_v"});
@@ -99,6 +107,7 @@ class Model {
         cta_(shape, config, gpu),
         card_(architecture_of(gpu.arch)),
         costs_(costs),
+        score_factor_(has_heavy_scores(shape) ? 2 : 1),
         sms_(std::max(gpu.sm_count, 2)),
         memory_bytes_(memory_bytes_of(gpu) * sms_),
         queries_(static_cast<double>(shape.tokens()) / shape.batch),
@@ -184,8 +193,8 @@ class Model {
     const std::array by_class{1.0, costs_.relaxed_score, costs_.int8_score, costs_.fp8_score};
     const double element_bytes = 4 - byte_products;  // of a key and a value
     double busy =
-        together(products * tensor, score * scores * by_class.at(rank), overlap) + fixed +
-        costs_.rescaled_channel * b.rows * b.channels +
+        together(products * tensor, score * scores * by_class.at(rank) * score_factor_, overlap) +
+        fixed + costs_.rescaled_channel * b.rows * b.channels +
         b.keys * b.channels * element_bytes * (b.is_wgmma ? 0 : costs_.mma_keys_byte * b.warps) +
         (b.cluster - 1) * costs_.cluster_step;
     if (!b.has_queries_in_registers) {
@@ -269,6 +278,7 @@ class Model {
   Cta cta_;
   const Architecture& card_;
   const Costs& costs_;
+  double score_factor_;
   double sms_;
   double memory_bytes_;  // a clock
   double queries_;       // of a sequence

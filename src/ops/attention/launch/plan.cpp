@@ -128,7 +128,9 @@ class TmaPlan final : public AttentionPlan {
               CUstream stream) const override {
     const Shape& shape = call.shape;
     const kernel::AttentionParameters& p = call.parameters;
-    kernel::TmaParameters mapped{.q = {}, .k = {}, .v = {}, .attention = p};
+    kernel::TmaParameters mapped{
+        .q = {}, .k = {}, .v = {}, .mask = {}, .has_mask_map = 0, .attention = p};
+    mapped.has_mask_map = map_mask(mapped.mask, p.mask, shape, tiling().pack);
     map_queries(mapped.q, p.q, shape, tiling().pack);
     if (shape.kv_len == 0) {
       mapped.k = mapped.v = mapped.q;  // no map can be empty, and these are only prefetched

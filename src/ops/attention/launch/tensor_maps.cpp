@@ -1,5 +1,6 @@
 #include "ops/attention/launch/tensor_maps.h"
 
+#include <algorithm>
 #include <array>
 
 #include "cuda/driver.h"
@@ -40,6 +41,22 @@ void map_queries(kernel::TensorMap& map, const kernel::Rows& q, const Shape& sha
   encode(map, q.data, shape.head_dim, {shape.heads, q.head_stride, pack},
          {shape.packed ? shape.total_tokens : shape.seq_len, q.token_stride, kWarpgroupRows / pack},
          {shape.packed ? 1 : shape.batch, q.batch_stride, 1});
+}
+
+bool map_mask(kernel::TensorMap& map, const kernel::MaskParameters& mask, const Shape& shape,
+              int pack) {
+  constexpr int kWarpRows = 16;
+  const auto [data, batch_stride, head_stride, row_stride, key_stride] = mask.values;
+  const kernel::i64 all =
+      reinterpret_cast<kernel::i64>(data) | batch_stride | head_stride | row_stride;
+  if (shape.mask != MaskKind::additive || key_stride != 2 || row_stride == 0 || all < 0 ||
+      all % 16 != 0 || mask.keys == 0) {
+    return false;
+  }
+  const int heads = std::min(pack, kWarpRows);
+  encode(map, data, mask.keys, {shape.heads, head_stride, heads},
+         {mask.queries, row_stride, kWarpRows / heads}, {shape.batch, batch_stride, 1});
+  return true;
 }
 
 void map_keys(kernel::TensorMap& map, const kernel::Rows& tensor, int head_dim, const Shape& shape,
