@@ -28,7 +28,7 @@ class BlockKeys {
     __builtin_assume(first >= 0 && first < 1 << 30);
     int lane = lane_column();
     // Else what a variant does with the keys' low bits is hoisted out of the main loop, and spills.
-    asm volatile("" : "+r"(lane));
+    fence_operand(lane);
     lane &= 6;
 #pragma unroll
     for (int i = 0; i < kTileN / 2; ++i) {

@@ -44,6 +44,11 @@ constexpr int kBlockM = TW_BLOCK_M, kBlockN = TW_BLOCK_N;
 // Whether a launch lists each tile's KV blocks first. See sparse/launches.cuh.
 constexpr bool kListed = kMask || kBlockMask;
 
+// Only the preprocessor can leave a whole kernel out.
+#define HAS_MASK TW_MASK
+#define HAS_BLOCK_LISTS TW_BLOCK_LISTS
+#define IS_LISTED (TW_MASK || TW_BLOCK_MASK || TW_BLOCK_LISTS)
+
 constexpr bool kUserVariant = TW_VARIANT;
 
 // Whether the host may split tiles between CTAs. It can only if every tile sees the same keys.

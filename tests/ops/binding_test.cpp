@@ -63,6 +63,22 @@ TEST(AttentionBinding, NamesTheArgumentThatIsWrong) {
   }
 }
 
+TEST(AttentionBinding, NamesTheMaskThatIsWrong) {
+  using attention::kBlockMask, attention::kMask;
+  const Problem problem =
+      fixture::problem("attention batch=2 seq_len=300 heads=8 head_dim=64 mask=bool block_mask=1");
+  for (const Mistake& mistake : std::vector<Mistake>{
+           {kMask, [](TensorView& t) { t = {}; }, "mask must have 1 to 4 dimensions, not 0"},
+           {kMask, [](TensorView& t) { t.dtype = DType::int32; }, "mask must be bool, not int32"},
+           {kMask, [](TensorView& t) { t.shape[3] = 299; }, "must broadcast to [2, 8, 300, 300]"},
+           {kMask, [](TensorView& t) { t.data = nullptr; }, "mask must point at an element"},
+           {kBlockMask, [](TensorView& t) { t.shape[2] = 2; }, "must broadcast to [2, 8, 3, 3]"}}) {
+    Arguments arguments = arguments_for(problem);
+    mistake.make(arguments.tensors.at(mistake.slot));
+    EXPECT_REFUSAL(attention::Binding(attention::Shape(problem), arguments), mistake.message);
+  }
+}
+
 Arguments sharing(const Problem& problem, std::size_t slot, std::size_t owner) {
   Arguments arguments = arguments_for(problem);
   arguments.tensors.at(slot).data = arguments.tensors.at(owner).data;

@@ -60,7 +60,8 @@ def as_one_file(translations):
     mark = "struct Function"
     parts = [translations[0].source.partition(mark)[0]]
     parts += [f"{mark}{i}{each.source.partition(mark)[2]}" for i, each in enumerate(translations)]
-    return f'#include "attention/variants/user.cuh"\nnamespace tilewright_user {{\n{"".join(parts)}}}\n'
+    body = "".join(parts)
+    return f'#include "attention/variants/user.cuh"\nnamespace tilewright_user {{\n{body}}}\n'
 
 
 def pack(translation):

@@ -76,8 +76,7 @@ def widened(tensor):
         (flux, False, 2, 4, {}),
         (flux, True, 2, 4, {}),
         (wan, False, 4, 0, {}),
-        # Its text refiner masks queries as well as keys.
-        (hunyuan_video, False, 2, 0, {"a mask that is not boolean key padding": 1}),
+        (hunyuan_video, False, 3, 0, {}),
     ],
 )
 @torch.no_grad()

@@ -208,13 +208,14 @@ def test_an_index_outside_a_tensor_reads_its_nearest_element(tmp_path):
 
 def test_nvrtc_compiles_them():
     translations = [translate(*pair) for pair in everyday_functions().values()]
-    source = "#define TW_USER_VARIANT\n" + host_variant.as_one_file(translations)
+    source = "#define HAS_USER_VARIANT\n" + host_variant.as_one_file(translations)
     source += "using namespace tilewright_user;\n"
     source += (
         "__global__ void all(const __grid_constant__ Variant::Arguments a, float* s, int n) {\n"
     )
     for i, each in enumerate(translations):
-        row = f"Function{i}::prepare({{n, n, n}}, a), {{n, n, 0, Function{i}::prepare_column({{n}}, n, a)}}"
+        column = f"Function{i}::prepare_column({{n}}, n, a)"
+        row = f"Function{i}::prepare({{n, n, n}}, a), {{n, n, 0, {column}}}"
         if "kChangesScores" in each.source:
             source += f"s[{i}] = Function{i}::score({{s[{i}], 1}}, {row}, a);\n"
         if "kHidesKeys" in each.source:

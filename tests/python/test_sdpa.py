@@ -60,8 +60,6 @@ REFUSED = {
     "broadcast": lambda m: inputs(m, kv_heads=1),
     "differ": lambda m: {**inputs(m), "value": m.randn(2, 4, 90, 32)},
     "scale": lambda m: {**inputs(m), "scale": -0.1},
-    "mask": lambda m: {**inputs(m), "attn_mask": mask(m, 70, 90)},
-    "boolean": lambda m: {**inputs(m), "attn_mask": m.randn(2, 1, 1, 90)},
 }
 
 
@@ -183,7 +181,7 @@ def test_patched_code_compiles_to_one_graph_with_its_fallbacks(machine, dynamic)
     def both(served, refused):
         return [functional.scaled_dot_product_attention(**each) for each in (served, refused)]
 
-    cases = SERVED["key_padding"](machine), REFUSED["mask"](machine)
+    cases = SERVED["key_padding"](machine), REFUSED["broadcast"](machine)
     with tilewright.patch():
         both(*cases)
         with torch.compiler.set_stance("fail_on_recompile"):
@@ -191,4 +189,4 @@ def test_patched_code_compiles_to_one_graph_with_its_fallbacks(machine, dynamic)
     for out, arguments in zip(outputs, cases, strict=True):
         assert_attention_close(out, exact(arguments))
     assert machine.launches() == 2
-    assert list(tilewright.counts().fallbacks) == ["a mask that is not boolean key padding"]
+    assert list(tilewright.counts().fallbacks) == ["shapes that broadcast or differ"]

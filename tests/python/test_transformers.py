@@ -154,7 +154,7 @@ def test_a_mask_that_a_hook_edits_is_obeyed(machine, edit, mode):
             return model(tokens, attention_mask=mask).logits[mask.bool()]
 
     trio.assert_as_exact_as_eager(run)
-    assert machine.launches() == 1
+    assert machine.launches() == 2
 
 
 @pytest.mark.parametrize("edit", ["assignment", "through_a_view", "as_an_output"])

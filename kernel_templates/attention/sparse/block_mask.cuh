@@ -48,7 +48,7 @@ class BlockFlags {
   u32 flags_[2][kTileN / kStep];
 };
 
-#if TW_BLOCK_LISTS
+#if HAS_BLOCK_LISTS
 // Turns FlexAttention's lists into the table, a warp for each row. An index outside it is ignored.
 extern "C" __global__ __launch_bounds__(ListParameters::kThreads) void tabulate_blocks(
     const __grid_constant__ WorkParameters p) {

@@ -13,7 +13,7 @@
 
 #include "attention/sparse/key_mask.cuh"
 
-#if TW_MASK || TW_BLOCK_MASK || TW_BLOCK_LISTS
+#if IS_LISTED
 #include "attention/sparse/lists.cuh"
 #include "attention/sparse/order.cuh"
 #endif

@@ -18,7 +18,7 @@ enum CellFlag : u32 {
 
 constexpr int kCellSide = MaskParameters::kCellSide;
 
-#if TW_MASK
+#if HAS_MASK
 struct Cell {
   const char* corner;
   int rows, keys;  // in the mask

@@ -57,7 +57,7 @@ struct AllVariantArguments {
   static constexpr int kMostBuiltIn = 4;
 
   VariantArguments built_in[kMostBuiltIn];
-#if !defined(__CUDACC_RTC__) || defined(TW_USER_VARIANT)
+#if !defined(__CUDACC_RTC__) || defined(HAS_USER_VARIANT)
   UserArguments user;
 #endif
 };

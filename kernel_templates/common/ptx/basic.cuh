@@ -67,6 +67,7 @@ DEVICE void fence_operand(int (&values)[kSize]) {
 
 // Has `value` computed by this point.
 DEVICE void fence_operand(float& value) { asm volatile("" : "+f"(value)); }
+DEVICE void fence_operand(int& value) { asm volatile("" : "+r"(value)); }
 
 // Barrier 0 is __syncthreads(). `kThreads` counts those that wait and those that only arrive.
 template <int kThreads>

@@ -182,7 +182,7 @@ Prelude prelude_of(std::uint32_t options, const UserVariant* user) {
     prelude.files.push_back(variant_file(name));
     prelude.text += fmt::format("#include \"{}\"\n", prelude.files.back());
   };
-  if (user != nullptr) prelude.text += "#define TW_USER_VARIANT\n";
+  if (user != nullptr) prelude.text += "#define HAS_USER_VARIANT\n";
   for_each_option(options, [&](const Option& option) {
     if (option.key.name == "variant" && user == nullptr) {
       throw Error(ErrorKind::unsupported,
