@@ -59,7 +59,10 @@ struct RotaryReferenceParameters {
   Elements in, out, cos, sin;
   const i64* position_ids;
   int tokens, seq_len, heads, head_dim, pairs;
-  int interleaved, wide_tables;
+  int interleaved, wide_tables, complex_tables;
+  int has_norm, centres, across_heads, rounds_twice;
+  Elements weight, bias;
+  float eps, weight_offset;
 };
 
 }  // namespace tilewright::kernel

@@ -1,30 +1,74 @@
-// Rotary as eager PyTorch rounds it. A thread takes one row.
+// The norm and rotary, as eager PyTorch rounds them. A thread takes one row.
 #include "check/parameters.cuh"
 #include "common/elements.cuh"
 
 namespace tilewright::kernel {
 
-extern "C" __global__ void reference(const __grid_constant__ RotaryReferenceParameters p) {
-  const int row = int(thread_index()), token = row / p.heads;
-  if (token >= p.tokens) return;
-  const i64 position = p.position_ids ? p.position_ids[token] : token % p.seq_len;
-  const i64 start = i64(row) * p.head_dim, angles = position * p.pairs * (p.wide_tables ? 2 : 1);
+// Gives the values of one norm's row, normalised if the problem has a norm.
+class Row {
+ public:
+  DEVICE Row(const RotaryReferenceParameters& p, i64 start, int width) : p_(p), start_(start) {
+    if (!p.has_norm) return;
+    float squares = 0;
+#pragma unroll 1
+    for (int i = 0; p.centres && i < width; ++i) mean_ += load(p.in, start + i);
+    mean_ /= width;
+#pragma unroll 1
+    for (int i = 0; i < width; ++i) {
+      const float apart = load(p.in, start + i) - mean_;
+      squares += apart * apart;
+    }
+    factor_ = rsqrtf(squares / width + p.eps);
+  }
 
+  DEVICE float operator[](int index) const {
+    float value = load(p_.in, start_ + index);
+    if (!p_.has_norm) return value;
+    value = (value - mean_) * factor_;
+    if (p_.rounds_twice) value = round_to(p_.in.type, value);
+    value *= load(p_.weight, index) + p_.weight_offset;
+    return round_to(p_.in.type, p_.centres ? value + load(p_.bias, index) : value);
+  }
+
+ private:
+  const RotaryReferenceParameters& p_;
+  i64 start_;
+  float mean_ = 0, factor_ = 1;
+};
+
+// Writes a head whose first channel is `row[offset]`.
+DEVICE void rotate_head(const RotaryReferenceParameters& p, const Row& row, int offset, i64 start,
+                        i64 position) {
+  const i64 angles = position * p.pairs * (p.wide_tables || p.complex_tables ? 2 : 1);
 #pragma unroll 1
   for (int pair = 0; pair < p.pairs; ++pair) {
     const int first = p.interleaved ? 2 * pair : pair;
     const int second = first + (p.interleaved ? 1 : p.pairs);
-    const float a = load(p.in, start + first), b = load(p.in, start + second);
-    const auto times = [&](float value, Elements table, int channel) {
-      const float angle = load(table, angles + (p.wide_tables ? channel : pair));
-      return round_to(table.type, __fmul_rn(value, angle));
+    const float a = row[offset + first], b = row[offset + second];
+    const auto times = [&](float value, bool is_sin, int channel) {
+      const int column = p.complex_tables ? 2 * pair + is_sin : p.wide_tables ? channel : pair;
+      const float angle = load(is_sin && !p.complex_tables ? p.sin : p.cos, angles + column);
+      return round_to(p.cos.type, __fmul_rn(value, angle));
     };
-    store(p.out, start + first, __fsub_rn(times(a, p.cos, first), times(b, p.sin, first)));
-    store(p.out, start + second, __fadd_rn(times(a, p.sin, second), times(b, p.cos, second)));
+    store(p.out, start + first, __fsub_rn(times(a, false, first), times(b, true, first)));
+    store(p.out, start + second, __fadd_rn(times(a, true, second), times(b, false, second)));
   }
 #pragma unroll 1
   for (int channel = 2 * p.pairs; channel < p.head_dim; ++channel) {
-    store(p.out, start + channel, load(p.in, start + channel));
+    store(p.out, start + channel, row[offset + channel]);
+  }
+}
+
+extern "C" __global__ void reference(const __grid_constant__ RotaryReferenceParameters p) {
+  const int heads = p.across_heads ? p.heads : 1;  // of a row
+  const int token = int(thread_index()) / (p.heads / heads);
+  if (token >= p.tokens) return;
+  const i64 position = p.position_ids ? p.position_ids[token] : token % p.seq_len;
+  const i64 start = thread_index() * heads * p.head_dim;
+  const Row row(p, start, heads * p.head_dim);
+#pragma unroll 1
+  for (int offset = 0; offset < heads * p.head_dim; offset += p.head_dim) {
+    rotate_head(p, row, offset, start + offset, position);
   }
 }
 

@@ -1,5 +1,5 @@
-// Every constant that the host gives the rotary template. Each TW_NAME is a key of the problem, or
-// a parameter or derived value of configs/spaces/rotary/vector.json.
+// Every constant that the host gives a rotary template. Each TW_NAME is a key of the problem, or a
+// parameter or derived value of the template's space (configs/spaces/rotary/).
 #pragma once
 
 #include "common/ptx/convert.cuh"
@@ -18,15 +18,34 @@ constexpr int kRotaryDim = TW_ROTARY_DIM;       // pairs that rotate; other chan
 constexpr bool kInterleaved = TW_INTERLEAVED;   // channel 2i pairs with 2i + 1
 constexpr bool kPositionIds = TW_POSITION_IDS;  // a tensor gives each token's row of the tables
 constexpr bool kWideTables = TW_WIDE_TABLES;    // a column for each channel, and not for each pair
+constexpr bool kComplexTables =
+    TW_COMPLEX_TABLES;  // one table, of each pair's cos and then its sin
 
-// ---- The config
+// ---- Both templates
 
 constexpr int kThreads = TW_THREADS;
-constexpr int kVector = TW_VECTOR;                  // channels in one load
-constexpr int kHeadsPerThread = TW_HEADS_A_THREAD;  // of q and k together
-constexpr int kHeadStep = TW_HEAD_STEP;             // between a thread's heads
-constexpr int kColumns = TW_COLUMNS;                // threads that share a head
+constexpr int kVector = TW_VECTOR;  // channels in one load
+constexpr int kHeadsPerThread = TW_HEADS_A_THREAD;
+constexpr int kColumns = TW_COLUMNS;  // of a head, each of two vectors
 constexpr int kThreadsPerToken = TW_THREADS_PER_TOKEN;
+
+// ---- vector.cuh
+
+#ifdef TW_HEAD_STEP
+constexpr int kHeadStep = TW_HEAD_STEP;  // between a thread's heads, of q and k together
 static_assert(kThreadsPerToken == kColumns * kHeadStep);
+#endif
+
+// ---- norm.cuh
+
+#ifdef TW_LANES
+constexpr bool kCentres = TW_CENTRES;           // LayerNorm, and not RMSNorm
+constexpr bool kAcrossHeads = TW_ACROSS_HEADS;  // all of a token's heads are one row
+constexpr bool kRoundsTwice = TW_ROUNDS_TWICE;  // before the weight too
+constexpr int kLanes = TW_LANES;                // threads of a team, which shares a row
+constexpr int kSteps = TW_STEPS;                // a thread's columns in a row
+constexpr int kQueryTeams = TW_Q_TEAMS;         // of a token; the rest take its keys
+static_assert(kThreads % kLanes == 0 && kThreadsPerToken % kLanes == 0);
+#endif
 
 }  // namespace tilewright::kernel

@@ -1,25 +1,9 @@
 // The rotation of a thread's vectors of channels, rounded as eager PyTorch rounds it.
 #pragma once
 
-#include "rotary/config.cuh"
+#include "rotary/columns.cuh"
 
 namespace tilewright::kernel {
-
-template <bool kIsFloat>
-struct Storage {
-  using Type = u16;
-};
-template <>
-struct Storage<true> {
-  using Type = float;
-};
-
-template <bool kIsFloat>
-struct alignas(min(16, kVector*(kIsFloat ? 4 : 2))) Vector {
-  typename Storage<kIsFloat>::Type at[kVector];
-};
-using Channels = Vector<kFp32>;
-using Angles = Vector<kFp32Tables>;
 
 // The angles by which the first and the second channels of some pairs rotate.
 template <bool kIsFloat>
@@ -47,11 +31,6 @@ DEVICE void rotate(Vector<false>& x, Vector<false>& y, const CosSin<false>& by) 
   }
 }
 
-DEVICE float to_float(float value) { return value; }
-DEVICE float to_float(u16 value) { return widen<kElement>(value); }
-DEVICE void assign(float& to, float value) { to = value; }
-DEVICE void assign(u16& to, float value) { to = narrow<kElement>(value, 0); }
-
 // With fp32 tables, products and sums are rounded to fp32, never fused, and the result once more.
 DEVICE void rotate(Channels& x, Channels& y, const CosSin<true>& by) {
 #pragma unroll
@@ -62,18 +41,10 @@ DEVICE void rotate(Channels& x, Channels& y, const CosSin<true>& by) {
   }
 }
 
-// From two adjacent vectors to the first and the second channels of their pairs.
-template <bool kIsFloat>
-DEVICE void deinterleave(Vector<kIsFloat> (&both)[2]) {
-  const Vector<kIsFloat> old[2] = {both[0], both[1]};
-#pragma unroll
-  for (int i = 0; i < 2 * kVector; ++i) both[i % 2].at[i / 2] = old[i / kVector].at[i % kVector];
-}
-
-DEVICE void interleave(Channels (&both)[2]) {
-  const Channels old[2] = {both[0], both[1]};
-#pragma unroll
-  for (int i = 0; i < 2 * kVector; ++i) both[i / kVector].at[i % kVector] = old[i % 2].at[i / 2];
+DEVICE void rotate_column(Channels (&both)[2], const CosSin<kFp32Tables>& by) {
+  if (kInterleaved) deinterleave(both);
+  rotate(both[0], both[1], by);
+  if (kInterleaved) interleave(both);
 }
 
 }  // namespace tilewright::kernel

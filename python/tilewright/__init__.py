@@ -8,6 +8,7 @@ from tilewright._integrations import imports as _imports
 from tilewright._integrations import transformers as _transformers
 from tilewright._integrations.patch import Patch, patch
 from tilewright._integrations.sdpa import scaled_dot_product_attention
+from tilewright._loaded_ops import load_op
 from tilewright._precision import Choice, Trial, choose_precision
 from tilewright._rotary import rotary
 from tilewright._tuning import query, reload, tune
@@ -23,6 +24,7 @@ __all__ = [
     "choose_precision",
     "counts",
     "flex_attention",
+    "load_op",
     "patch",
     "query",
     "reload",

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -13,6 +13,8 @@ _logger = logging.getLogger("tilewright")
 _lock = threading.Lock()
 _fallbacks: Counter[str] = Counter()
 _logged: set[str] = set()
+_replaced: set[str] = set()
+_kept: dict[str, str] = {}
 # A reason may quote a value, which may be new at each call.
 _MAX_REASONS = 256
 
@@ -25,13 +27,17 @@ class Counts:
     rotary: int
     fallbacks: dict[str, int]
     """Calls left to PyTorch, by reason. Compiled code counts one each time that it is traced."""
+    replaced: tuple[str, ...] = field(default=(), compare=False)
+    """The models' norms and rotary functions that a patch has run on the kernels."""
+    kept: dict[str, str] = field(default_factory=dict, compare=False)
+    """Those that it has left as they are in some call, each with the latest cause."""
 
 
 def counts() -> Counts:
     """Returns how many calls ran on tilewright's kernels, and how many fell back."""
     attention, rotary = _native.launches()
     with _lock:
-        return Counts(attention, rotary, dict(_fallbacks))
+        return Counts(attention, rotary, dict(_fallbacks), tuple(sorted(_replaced)), dict(_kept))
 
 
 def reset_counts() -> None:
@@ -39,6 +45,18 @@ def reset_counts() -> None:
     _native.reset_launches()
     with _lock:
         _fallbacks.clear()
+        _replaced.clear()
+        _kept.clear()
+
+
+@torch.compiler.assume_constant_result  # type: ignore[misc]
+def note_replaced(name: str) -> None:
+    _replaced.add(name)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[misc]
+def note_kept(name: str, reason: str) -> None:
+    _kept[name] = reason
 
 
 # The decorator has torch.compile run this while tracing, and keep it out of the graph.

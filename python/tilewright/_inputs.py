@@ -41,7 +41,7 @@ def _may_have_tangent(tensor: Tensor) -> bool:
 
 
 @torch.compiler.disable  # type: ignore[misc]
-def refuse_derivatives(function: str, **tensors: Tensor | None) -> None:
+def refuse_derivatives(function: str, /, **tensors: Tensor | None) -> None:
     """Raises if a derivative would be lost."""
     for name, tensor in tensors.items():
         if tensor is None:
@@ -55,3 +55,9 @@ def refuse_derivatives(function: str, **tensors: Tensor | None) -> None:
             raise RuntimeError(
                 f"tilewright.{function} has no forward-mode derivative, but {name} has a tangent"
             )
+
+
+def note_written(*tensors: Tensor | None) -> None:
+    """So that autograd notices if it has saved the old values."""
+    if not torch.compiler.is_compiling():
+        torch.autograd.graph.increment_version([x for x in tensors if x is not None])

@@ -4,9 +4,11 @@ import atexit
 import contextlib
 import ctypes
 import functools
+import json
 import logging
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -37,6 +39,19 @@ class Answer(ctypes.Structure):
     )
 
 
+class TensorView(ctypes.Structure):
+    """TwTensor of tilewright.h."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32),
+        ("dtype", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("shape", ctypes.c_int64 * 6),
+        ("strides", ctypes.c_int64 * 6),
+    )
+
+
 def _load() -> ctypes.CDLL:
     path = programs.PACKAGE / "lib" / "libtilewright_torch.so"
     if not path.exists():
@@ -48,6 +63,7 @@ def _load() -> ctypes.CDLL:
     if failure := library.tilewright_define_ops():
         raise ImportError(failure.decode(errors="replace"))
     library.tilewright_last_refusal.restype = ctypes.c_char_p
+    library.tilewright_define_loaded_op.restype = ctypes.c_char_p
     library.tw_version.restype = ctypes.c_char_p
     library.tw_last_error.restype = ctypes.c_char_p
     library.tilewright_launches.restype = ctypes.c_uint64
@@ -97,6 +113,27 @@ def add_variant(source: str) -> str:
     name = ctypes.c_char_p()
     _check(_library.tw_add_variant(source.encode(), ctypes.byref(name)))
     return (name.value or b"").decode()
+
+
+def add_op(name_or_path: str) -> dict[str, Any]:
+    """Reads a manifest, and describes its op."""
+    text = ctypes.c_char_p()
+    _check(_library.tw_add_op(os.fsencode(name_or_path), ctypes.byref(text)))
+    return dict(json.loads(text.value or b""))
+
+
+def define_loaded_op(schema: str, op: str, kinds: str) -> None:
+    """See src/python/loaded_ops.cpp."""
+    if failure := _library.tilewright_define_loaded_op(schema.encode(), op.encode(), kinds.encode()):
+        raise ValueError(failure.decode(errors="replace"))
+
+
+def infer_outputs(op: str, views: list[TensorView]) -> list[TensorView]:
+    """A manifest's tensors, with the outputs' dtypes and shapes."""
+    array = (TensorView * len(views))(*views)
+    ignore = _VisitProblem(lambda *_: None)
+    _check(_library.tw_infer_call(op.encode(), array, ctypes.c_size_t(len(views)), ignore, None))
+    return list(array)
 
 
 def check_device(index: int) -> None:

@@ -15,10 +15,14 @@ general_attention: Callable[..., list[Tensor]] = _namespace.general_attention.de
 sdpa: Callable[..., Tensor] = _namespace.sdpa.default
 flex_attention: Callable[..., list[Tensor]] = _namespace.flex_attention.default
 rotary: Callable[..., list[Tensor]] = _namespace.rotary.default
+rotary_into: Callable[..., None] = _namespace.rotary_into.default
 rotary_in_place: Callable[..., None] = _namespace.rotary_in_place.default
 
 # The values of sdpa's `output_order`.
 AS_QUERY, TOKENS_FIRST, HEADS_FIRST = range(3)
+
+# The values of `norm`, in the rotary ops.
+NO_NORM, RMS_NORM, LAYER_NORM = range(3)
 
 
 def _argument(op: Any, name: str, given: tuple[object, ...]) -> Any:
@@ -79,4 +83,5 @@ torch.library.register_fake("tilewright::general_attention", _fake_general_atten
 torch.library.register_fake("tilewright::sdpa", empty_sdpa_output)
 torch.library.register_fake("tilewright::flex_attention", empty_flex_outputs)
 torch.library.register_fake("tilewright::rotary", _fake_rotary)
+torch.library.register_fake("tilewright::rotary_into", lambda *_: None)
 torch.library.register_fake("tilewright::rotary_in_place", lambda *_: None)

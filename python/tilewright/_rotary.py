@@ -7,76 +7,99 @@ from torch import Tensor
 
 from tilewright import _inputs, _native, _ops
 
+_NORMS = {None: _ops.NO_NORM, "rms": _ops.RMS_NORM, "layer": _ops.LAYER_NORM}
+
+
+def _real_tables(cos: Tensor | None, sin: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    if cos is not None and cos.dtype == torch.complex64 and sin is None:
+        return torch.view_as_real(cos.resolve_conj()).flatten(-2), None
+    if (cos is None) != (sin is None):
+        raise ValueError("give both cos and sin, or neither, or a complex64 table as cos alone")
+    return cos, sin
+
+
+def _norm_of(norm: str | None, k: Tensor | None, given: dict[str, Tensor | None]) -> int:
+    if norm is None and any(each is not None for each in given.values()):
+        norm = "rms"
+    if norm not in _NORMS:
+        raise ValueError(f'norm must be "rms" or "layer", not {norm!r}')
+    if norm != "layer" and (given["q_bias"] is not None or given["k_bias"] is not None):
+        raise ValueError('a bias needs norm="layer"')
+    if (given["k_norm"] is not None) != (k is not None and given["q_norm"] is not None):
+        raise ValueError("q and k share one norm: give k_norm exactly if you give k and q_norm")
+    return _NORMS[norm]
+
 
 @overload
-def rotary(
-    q: Tensor,
-    k: Tensor,
-    cos: Tensor,
-    sin: Tensor,
-    *,
-    interleaved: bool = ...,
-    position_ids: Tensor | None = ...,
-    in_place: bool = ...,
-) -> tuple[Tensor, Tensor]: ...
+def rotary(q: Tensor, k: Tensor, cos: Tensor | None, sin: Tensor | None, *, interleaved: bool = ..., position_ids: Tensor | None = ..., in_place: bool = ..., out: tuple[Tensor, Tensor | None] | None = ..., wide_tables: bool = ..., q_norm: Tensor | None = ..., k_norm: Tensor | None = ..., norm_eps: float = ..., norm: str | None = ..., q_bias: Tensor | None = ..., k_bias: Tensor | None = ..., rounds_twice: bool = ..., weight_offset: float = ..., ) -> tuple[Tensor, Tensor]: ...
 
 
 @overload
-def rotary(
-    q: Tensor,
-    k: None,
-    cos: Tensor,
-    sin: Tensor,
-    *,
-    interleaved: bool = ...,
-    position_ids: Tensor | None = ...,
-    in_place: bool = ...,
-) -> tuple[Tensor, None]: ...
+def rotary(q: Tensor, k: None, cos: Tensor | None, sin: Tensor | None, *, interleaved: bool = ..., position_ids: Tensor | None = ..., in_place: bool = ..., out: tuple[Tensor, Tensor | None] | None = ..., wide_tables: bool = ..., q_norm: Tensor | None = ..., k_norm: Tensor | None = ..., norm_eps: float = ..., norm: str | None = ..., q_bias: Tensor | None = ..., k_bias: Tensor | None = ..., rounds_twice: bool = ..., weight_offset: float = ..., ) -> tuple[Tensor, None]: ...
 
 
-def rotary(
-    q: Tensor,
-    k: Tensor | None,
-    cos: Tensor,
-    sin: Tensor,
-    *,
-    interleaved: bool = False,
-    position_ids: Tensor | None = None,
-    in_place: bool = False,
-) -> tuple[Tensor, Tensor | None]:
+def rotary(q: Tensor, k: Tensor | None, cos: Tensor | None, sin: Tensor | None, *, interleaved: bool = False, position_ids: Tensor | None = None, in_place: bool = False, out: tuple[Tensor, Tensor | None] | None = None, wide_tables: bool = False, q_norm: Tensor | None = None, k_norm: Tensor | None = None, norm_eps: float = 1e-6, norm: str | None = None, q_bias: Tensor | None = None, k_bias: Tensor | None = None, rounds_twice: bool = False, weight_offset: float = 0.0, ) -> tuple[Tensor, Tensor | None]:
     """Turns each pair of channels (a, b) into (a * cos - b * sin, a * sin + b * cos).
+
+    With a norm, q and k are first normalised in fp32 and rounded to their dtype, in the same launch.
 
     Args:
         q: [batch, seq_len, heads, head_dim] in bf16, fp16 or fp32.
         k: [batch, seq_len, kv_heads, head_dim], or None to turn q alone.
-        cos: [positions, 1, pairs] or [positions, pairs]. Channels past 2 * pairs are copied.
-            Every product and sum is rounded to this dtype, which is q's or fp32.
-        sin: As cos.
+        cos: [positions, pairs], [positions, 1, pairs] or [batch, positions, 1, pairs]. Channels
+            past 2 * pairs do not turn. Every product and sum is rounded to this dtype, which is q's
+            or fp32. It may be complex64 and hold the sines too, or be None for the norm alone.
+        sin: As cos, or None if that is complex or None.
         interleaved: Channel 2i pairs with 2i + 1, and not i with i + pairs.
         position_ids: int64 [batch, seq_len], each token's row of the tables. By default token i
             takes row i. A position outside the tables gives NaN.
         in_place: Overwrites q and k, and returns them.
+        out: Where to write q and k, such as slices of a larger buffer.
+        wide_tables: The tables have a column for each channel that turns, and not for each pair.
+        q_norm: The norm's weights, in q's dtype or fp32: [head_dim] to normalise each head, or
+            [heads * head_dim] to normalise across heads.
+        k_norm: The same for k.
+        norm_eps: Added to the variance.
+        norm: "rms", which weights imply, or "layer". Without weights, each head is normalised.
+        q_bias: As q_norm, for "layer".
+        k_bias: The same for k.
+        rounds_twice: Rounds before the weight too, as Llama's code does and PyTorch's does not.
+        weight_offset: 1 to multiply by 1 + weight, as Gemma does.
 
     Raises:
         ValueError: An argument is wrong.
         RuntimeError: An input needs a derivative, or the GPU or NVRTC failed.
         torch.OutOfMemoryError: The outputs do not fit.
     """
-    needs_gradient = torch.is_grad_enabled() and (
-        (q.requires_grad or cos.requires_grad or sin.requires_grad)
-        or (k is not None and k.requires_grad)
-    )
-    if needs_gradient or _inputs.is_transformed():
-        _inputs.refuse_derivatives("rotary", q=q, k=k, cos=cos, sin=sin)
-    if in_place:
-        _ops.rotary_in_place(q, k, cos, sin, interleaved, position_ids)
-        if not torch.compiler.is_compiling():
-            # So that autograd notices if it has saved the old values.
-            torch.autograd.graph.increment_version((q,) if k is None else (q, k))
-        return q, k
+    affine = {"q_norm": q_norm, "k_norm": k_norm, "q_bias": q_bias, "k_bias": k_bias}
+    given = (q, k, cos, sin, q_norm, k_norm, q_bias, k_bias, *(out or ()))
+    if _inputs.is_transformed() or (
+        torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in given)
+    ):
+        written = dict(zip(("q_out", "k_out"), out or (), strict=False))
+        _inputs.refuse_derivatives("rotary", q=q, k=k, cos=cos, sin=sin, **affine, **written)
+    has_norm = not (norm is None and q_norm is None and k_norm is None and q_bias is None and k_bias is None)
     try:
-        outputs = _ops.rotary(q, k, cos, sin, interleaved, position_ids)
+        # PyTorch's dispatcher charges for each argument, so the usual call has an op with few.
+        if not (has_norm or in_place or out or wide_tables or cos is None or sin is None):
+            outputs = _ops.rotary(q, k, cos, sin, interleaved, position_ids)
+            return outputs[0], None if k is None else outputs[1]
+        across_heads = q_norm is not None and q_norm.numel() != q.size(-1)
+        options = (
+            *(*_real_tables(cos, sin), interleaved, position_ids, wide_tables),
+            *(_norm_of(norm, k, affine), across_heads, rounds_twice, norm_eps, weight_offset),
+            *affine.values(),
+        )
+        if out is not None and (in_place or len(out) != 2 or (out[1] is None) != (k is None)):
+            raise ValueError("out must be a pair like (q, k), and does not go with in_place")
+        if in_place:
+            out = q, k
+            _ops.rotary_in_place(q, k, *options)
+        else:
+            out = out or (q.new_empty(q.shape), None if k is None else k.new_empty(k.shape))
+            _ops.rotary_into(*out, q, k, *options)
     except RuntimeError as error:
         _native.raise_with_its_own_type(error)
         raise
-    return outputs[0], None if k is None else outputs[1]
+    _inputs.note_written(*out)
+    return out[0], out[1]

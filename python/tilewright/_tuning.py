@@ -6,12 +6,13 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from os import PathLike, fspath
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
 
 from _tilewright_cli import programs
-from tilewright import _native
+from tilewright import _loaded_ops, _native
 from tilewright._integrations import sdpa
 from tilewright._integrations.patch import patch
 
@@ -36,14 +37,19 @@ def _parse_keys(text: str) -> dict[str, int | str]:
 
 
 def _run(*arguments: str, show_progress: bool) -> dict[str, Any]:
-    done = subprocess.run(
-        [programs.COMMAND, *arguments, "--json"],
-        env=programs.environment(),
-        stdout=subprocess.PIPE,
-        stderr=None if show_progress else subprocess.PIPE,
-        text=True,
-        check=False,
-    )
+    environment = programs.environment()
+    with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+        for name, path in _loaded_ops.paths.items():
+            Path(folder, f"{name}.json").symlink_to(path)
+        environment["TILEWRIGHT_OPS"] = f"{folder}:{environment.get('TILEWRIGHT_OPS', '')}"
+        done = subprocess.run(
+            [programs.COMMAND, *arguments, "--json"],
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=None if show_progress else subprocess.PIPE,
+            text=True,
+            check=False,
+        )
     if done.returncode != 0:
         why = (done.stderr or "it wrote the cause to stderr").strip()
         error = ValueError if done.returncode == _BAD_USAGE else RuntimeError
@@ -101,8 +107,8 @@ def workloads_of(problems: Iterable[str]) -> list[dict[str, int | str]]:
     for problem in problems:
         workload = {"op": problem.split()[0], **_parse_keys(problem)}
         identity = dict(workload)
-        length = int(workload.get("kv_len", 0))
-        if workload["seq_len"] == 1:
+        length = int(workload.get("kv_len", 0)) if workload["op"] == "attention" else 0
+        if workload["op"] == "attention" and workload["seq_len"] == 1:
             identity["kv_len"] = (length - 1).bit_length()
         group = tuple(identity.items())
         if group not in kept or length > int(kept[group].get("kv_len", 0)):

@@ -4,6 +4,8 @@
 
 #include "core/error.h"
 #include "cuda/context.h"
+#include "ops/manifest/inference.h"
+#include "runtime/problem_text.h"
 
 namespace tilewright::api {
 namespace {
@@ -69,6 +71,40 @@ Arguments read_call(const Signature& signature, const TwArguments* given) {
   }
   std::copy_n(given->scalars, given->scalar_count, arguments.scalars.begin());
   return arguments;
+}
+
+Problem infer_call(const char* op, TwTensor* tensors, std::size_t count) {
+  const Problem typed = typed_problem(op);
+  const manifest::ManifestOp& own = manifest::find_or_read(typed.op);
+  const std::vector<manifest::Tensor>& declared = own.manifest().tensors;
+  if (count != declared.size() || tensors == nullptr) {
+    throw Error(ErrorKind::usage, "{} has {} tensors, not {}", typed.op, declared.size(),
+                tensors == nullptr ? 0 : count);
+  }
+  const auto is_output = [&](std::size_t slot) {
+    return declared[slot].role == manifest::Role::output;
+  };
+  Signature signature{typed.op, {}, TW_HOST, false};
+  for (std::size_t slot = count; slot-- > 0;) {
+    signature.tensor_names.at(slot) = declared[slot].name;
+    if (is_output(slot)) {
+      tensors[slot] = {};
+    } else {
+      signature.device = tensors[slot].device;
+    }
+  }
+  const TwArguments given{tensors, count, nullptr, 0};
+  Arguments arguments = read_call(signature, &given);
+  Problem family = manifest::infer_call(own, typed.values, arguments);
+  for (std::size_t slot = 0; slot < count; ++slot) {
+    if (!is_output(slot)) continue;
+    const TensorView& view = arguments.tensors.at(slot);
+    tensors[slot] = {
+        nullptr, signature.device, static_cast<std::int32_t>(view.dtype), view.rank, {}, {}};
+    std::ranges::copy(view.shape, tensors[slot].shape);
+    std::ranges::copy(view.strides, tensors[slot].strides);
+  }
+  return family;
 }
 
 }  // namespace tilewright::api

@@ -10,4 +10,7 @@ namespace tilewright::api {
 // numbers, and tensors that the family would ignore. It allocates only to throw.
 Arguments read_call(const Signature& signature, const TwArguments* given);
 
+// See tw_infer_call(). Returns the family.
+Problem infer_call(const char* op, TwTensor* tensors, std::size_t count);
+
 }  // namespace tilewright::api

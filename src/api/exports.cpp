@@ -10,6 +10,7 @@
 #include "api/call.h"
 #include "api/tune.h"
 #include "ops/attention/user_variant.h"
+#include "ops/manifest/inference.h"
 #include "ops/registry.h"
 #include "runtime/problem_text.h"
 #include "runtime/runtime.h"
@@ -228,6 +229,23 @@ TwStatus tw_add_variant(const char* source, const char** name) {
   return guarded([&] {
     *required(name, "name") = nullptr;
     *name = tilewright::attention::add_variant(required(source, "source")).name.c_str();
+  });
+}
+
+TwStatus tw_add_op(const char* name_or_path, const char** description) {
+  return guarded([&] {
+    using tilewright::manifest::description_of, tilewright::manifest::find_or_read;
+    *required(description, "description") = nullptr;
+    *description = description_of(find_or_read(required(name_or_path, "name_or_path"))).c_str();
+  });
+}
+
+TwStatus tw_infer_call(const char* op, TwTensor* tensors, size_t tensor_count, TwVisitProblem visit,
+                       void* user) {
+  return guarded([&] {
+    const tilewright::Problem family =
+        tilewright::api::infer_call(required(op, "op"), tensors, tensor_count);
+    required(visit, "visit")(user, tensors->device, family.key().c_str());
   });
 }
 

@@ -124,13 +124,19 @@ std::optional<Compiled> CubinCache::find(const KernelSource& source) const {
   return read(path);
 }
 
-std::optional<std::string> CubinCache::find_verdict(const std::string& key) const {
+bool CubinCache::has(const KernelSource& source) const {
+  if (installed_nvrtc_version().empty()) return file_of_any_nvrtc(folder_, source).has_value();
+  std::error_code ignored;
+  return fs::exists(folder_ / key(source), ignored);
+}
+
+std::optional<std::string> CubinCache::find_note(const std::string& key) const {
   const std::optional<Compiled> kept = read(folder_ / (key + "-check"));
   return kept ? std::optional(kept->log) : std::nullopt;
 }
 
-void CubinCache::keep_verdict(const std::string& key, const std::string& objection) const {
-  publish(folder_ / (key + "-check"), encode({.cubin = "", .log = objection}));
+void CubinCache::keep_note(const std::string& key, const std::string& text) const {
+  publish(folder_ / (key + "-check"), encode({.cubin = "", .log = text}));
 }
 
 Compiled CubinCache::find_or_compile(const KernelSource& source) const {

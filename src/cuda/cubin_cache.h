@@ -22,13 +22,15 @@ class CubinCache {
   // A hit keeps the log and the time of the compile that made it. Where there is no NVRTC, a cubin
   // of any version is a hit.
   [[nodiscard]] std::optional<Compiled> find(const KernelSource& source) const;
+  // Reads nothing, so it may count a damaged file.
+  [[nodiscard]] bool has(const KernelSource& source) const;
   [[nodiscard]] Compiled find_or_compile(const KernelSource& source) const;
   // For a caller that has seen find() miss.
   [[nodiscard]] Compiled compile_and_keep(const KernelSource& source) const;
 
-  // What a kernel's first-use check found: nothing if it passed. `key` is a content hash.
-  [[nodiscard]] std::optional<std::string> find_verdict(const std::string& key) const;
-  void keep_verdict(const std::string& key, const std::string& objection) const;
+  // Text that took long to work out, such as what a first-use check found. `key` is a content hash.
+  [[nodiscard]] std::optional<std::string> find_note(const std::string& key) const;
+  void keep_note(const std::string& key, const std::string& text) const;
 
   struct Pruned {
     std::int64_t files = 0;

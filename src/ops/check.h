@@ -37,6 +37,7 @@ struct CheckCase {
   std::map<std::size_t, std::pair<double, double>> ranges{};  // [least, beyond)
   std::map<std::size_t, std::vector<int>> integers{};
   std::map<std::size_t, HostTensor> tensors{};
+  std::map<std::size_t, std::vector<std::int64_t>> strides{};  // the first is the largest
   std::map<std::size_t, ErrorLimit> limits{};  // an output that is not here must be equal
   std::vector<std::size_t> inouts{};           // outputs that are inputs too
   std::array<double, Arguments::kMaxScalars> scalars{};

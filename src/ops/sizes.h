@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "core/problem.h"
 #include "ops/arguments.h"
@@ -45,6 +46,8 @@ class SizeReader {
   [[nodiscard]] virtual std::optional<std::size_t> growing(const CallSizes& /*sizes*/) const {
     return std::nullopt;
   }
+  // Sizes that stand for all others: some config that is legal for one of them is legal for any.
+  [[nodiscard]] virtual std::vector<CallSizes> typical() const { return {}; }
   // A growing size goes by powers of two.
   [[nodiscard]] virtual CallSizes end_of_range(const CallSizes& sizes) const;
   // Whether a config may be legal for some sizes of a range and not for others.

@@ -1,4 +1,4 @@
-add_library(tilewright_torch MODULE attention.cpp launcher.cpp rotary.cpp tensors.cpp)
+add_library(tilewright_torch MODULE attention.cpp launcher.cpp loaded_ops.cpp rotary.cpp tensors.cpp)
 target_link_libraries(tilewright_torch PRIVATE
   tilewright::tilewright tilewright_libtorch ${SHARED_CXX_RUNTIME})
 target_link_options(tilewright_torch PRIVATE

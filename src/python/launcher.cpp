@@ -12,7 +12,7 @@
 namespace tilewright::python {
 namespace {
 
-std::array<std::atomic<std::uint64_t>, 2> launches;
+std::array<std::atomic<std::uint64_t>, 3> launches;
 std::atomic<TwStore*> opened_store;
 
 std::atomic<bool> recording;
@@ -23,16 +23,6 @@ std::set<std::pair<int, std::string>> recorded;
 [[noreturn]] void fail_for_want_of_a_kernel() {
   throw std::runtime_error(
       fmt::format("tilewright has no kernel for this GPU: {}", tw_last_error()));
-}
-
-void check(TwStatus status) {
-  if (status == TW_OK) return;
-  if (status == TW_ERROR_USAGE || status == TW_ERROR_UNSUPPORTED) refuse("{}", tw_last_error());
-  if (status == TW_ERROR_UNAVAILABLE || status == TW_ERROR_COMPILE) fail_for_want_of_a_kernel();
-  if (status == TW_ERROR_OUT_OF_MEMORY) {
-    throw std::runtime_error(fmt::format("CUDA out of memory. {}", tw_last_error()));
-  }
-  throw std::runtime_error(tw_last_error());
 }
 
 // It is never closed: CUDA graphs may hold its kernels until the process ends.
@@ -65,6 +55,16 @@ struct Scratch {
 };
 
 }  // namespace
+
+void check(TwStatus status) {
+  if (status == TW_OK) return;
+  if (status == TW_ERROR_USAGE || status == TW_ERROR_UNSUPPORTED) refuse("{}", tw_last_error());
+  if (status == TW_ERROR_UNAVAILABLE || status == TW_ERROR_COMPILE) fail_for_want_of_a_kernel();
+  if (status == TW_ERROR_OUT_OF_MEMORY) {
+    throw std::runtime_error(fmt::format("CUDA out of memory. {}", tw_last_error()));
+  }
+  throw std::runtime_error(tw_last_error());
+}
 
 TwFamily* find_family(int device, const std::string& text) {
   TwStore* store = nullptr;

@@ -9,11 +9,14 @@
 
 namespace tilewright::python {
 
-enum class OpName : std::uint8_t { attention, rotary };
+enum class OpName : std::uint8_t { attention, rotary, loaded };
 
 // For every device, so that a tensor on the wrong one gets an error that names it.
 void define_attention_ops();
 void define_rotary_ops();
+
+// Throws what Python should see of a failure of the C API.
+void check(TwStatus status);
 
 TwFamily* find_family(int device, const std::string& text);
 

@@ -1,4 +1,4 @@
-// torch.ops.tilewright.rotary and rotary_in_place.
+// torch.ops.tilewright.rotary, rotary_into and rotary_in_place.
 
 #include <array>
 #include <optional>
@@ -11,23 +11,59 @@ namespace tilewright::python {
 namespace {
 
 using OptionalTensor = std::optional<Tensor>;
+using Views = std::array<TwTensor, TW_ROTARY_K_BIAS + 1>;
+
+constexpr std::array<std::string_view, 3> kNorms{"none", "rms", "layer"};
 
 struct Family {
   int device;
   std::int32_t dtype;
   std::int64_t heads, kv_heads, head_dim, rotary_dim;
-  bool fp32_tables, interleaved, in_place, position_ids, wide_tables;
+  bool fp32_tables, interleaved, in_place, position_ids, wide_tables, complex_tables;
+  std::int64_t norm;
+  bool across_heads, rounds_twice;
 
   bool operator==(const Family&) const = default;
 
   [[nodiscard]] std::string text() const {
     return fmt::format(
         "rotary heads={} kv_heads={} head_dim={} rotary_dim={} dtype={} fp32_tables={:d} "
-        "interleaved={:d} in_place={:d} position_ids={:d} wide_tables={:d}",
+        "interleaved={:d} in_place={:d} position_ids={:d} wide_tables={:d} complex_tables={:d} "
+        "norm={} across_heads={:d} rounds_twice={:d}",
         heads, kv_heads, head_dim, rotary_dim, dtype_name(dtype), fp32_tables, interleaved,
-        in_place, position_ids, wide_tables);
+        in_place, position_ids, wide_tables, complex_tables, kNorms.at(norm), across_heads,
+        rounds_twice);
   }
 };
+
+// In the order of the schemas' arguments.
+struct Call {
+  Tensor q;
+  OptionalTensor k, cos, sin;  // cos alone is a complex table, viewed as real
+  bool interleaved = false;
+  OptionalTensor position_ids{};
+  bool wide_tables = false;
+  std::int64_t norm = 0;  // of kNorms
+  bool across_heads = false, rounds_twice = false;
+  double eps = 0, weight_offset = 0;
+  OptionalTensor q_norm{}, k_norm{}, q_bias{}, k_bias{};
+  bool may_copy = false;  // inputs that the kernels cannot read
+};
+
+constexpr std::string_view kRestOfACall =
+    "Tensor? cos, Tensor? sin, bool interleaved=False, Tensor? position_ids=None, "
+    "bool wide_tables=False, int norm=0, bool across_heads=False, bool rounds_twice=False, "
+    "float eps=0.0, float weight_offset=0.0, Tensor? q_norm=None, Tensor? k_norm=None, "
+    "Tensor? q_bias=None, Tensor? k_bias=None, bool may_copy=False";
+
+Call unbox_call(const torch::Slot* stack) {
+  using Optional = OptionalTensor;
+  return std::apply(
+      [](auto&&... each) { return Call{std::forward<decltype(each)>(each)...}; },
+      torch::unbox_all<Tensor, Optional, Optional, Optional, bool, Optional, bool, std::int64_t,
+                       bool, bool, double, double, Optional, Optional, Optional, Optional, bool>(
+          stack));
+}
 
 TwTensor as_table(std::string_view name, TwTensor view) {
   if (view.rank == 2) {
@@ -35,90 +71,111 @@ TwTensor as_table(std::string_view name, TwTensor view) {
     view.shape[2] = 1;
     view = transposed(view, 1, 2);
   }
-  expect_rank(name, view, 3, "[positions, 1, pairs]");
+  if (view.rank != 4) expect_rank(name, view, 3, "[positions, 1, pairs]");
   return view;
 }
 
-struct Options {
-  bool interleaved = false, in_place = false, wide_tables = false;
-  bool may_copy = false;  // inputs that the kernels cannot read
-};
+std::int64_t pairs_of(const Call& call, const Views& views) {
+  const TwTensor& cos = views[TW_ROTARY_COS];
+  return call.cos ? cos.shape[cos.rank - 1] / (call.wide_tables || !call.sin ? 2 : 1) : 0;
+}
 
-// Returns the outputs, which are none if `in_place`.
-std::vector<Tensor> rotate(const Tensor& q, const OptionalTensor& k, const Tensor& cos,
-                           const Tensor& sin, const OptionalTensor& position_ids, Options options) {
-  Copies copies;
-  const auto input = [&](std::string_view name, const Tensor& tensor) {
-    return options.may_copy ? copies.readable(name, tensor) : view_of(name, tensor);
+Views read_inputs(const Call& call, Copies& copies) {
+  Views views{};
+  const auto read = [&](TwRotaryTensor slot, std::string_view name, const Tensor& tensor) {
+    return views[slot] =
+               with_an_axis(call.may_copy ? copies.readable(name, tensor) : view_of(name, tensor));
   };
-  std::array<TwTensor, TW_ROTARY_POSITION_IDS + 1> views{};
-  const TwTensor& q_view = views[TW_ROTARY_Q] = input("q", q);
-  expect_rank("q", q_view, 4, "[batch, seq_len, heads, head_dim]");
-  if (q_view.dtype > TW_FP32) {
-    refuse("q must be bf16, fp16 or fp32, not {}", dtype_name(q_view.dtype));
-  }
-  if (k) {
-    views[TW_ROTARY_K] = input("k", *k);
-    expect_rank("k", views[TW_ROTARY_K], 4, "[batch, seq_len, kv_heads, head_dim]");
-  }
-  const TwTensor& cos_view = views[TW_ROTARY_COS] = as_table("cos", input("cos", cos));
-  views[TW_ROTARY_SIN] = as_table("sin", input("sin", sin));
-  const std::int64_t pairs = cos_view.shape[2] / (options.wide_tables ? 2 : 1);
-  if (2 * pairs > q_view.shape[3]) {
+  const TwTensor q = read(TW_ROTARY_Q, "q", call.q);
+  expect_rank("q", q, 4, "[batch, seq_len, heads, head_dim]");
+  if (q.dtype > TW_FP32) refuse("q must be bf16, fp16 or fp32, not {}", dtype_name(q.dtype));
+  if (call.k)
+    expect_rank("k", read(TW_ROTARY_K, "k", *call.k), 4, "[batch, seq_len, kv_heads, head_dim]");
+  if (call.cos) views[TW_ROTARY_COS] = as_table("cos", read(TW_ROTARY_COS, "cos", *call.cos));
+  if (call.sin) views[TW_ROTARY_SIN] = as_table("sin", read(TW_ROTARY_SIN, "sin", *call.sin));
+  if (const std::int64_t pairs = pairs_of(call, views); 2 * pairs > q.shape[3]) {
     refuse("cos must have a column for each pair of channels, so at most {}, not {}",
-           q_view.shape[3] / 2, cos_view.shape[2]);
+           q.shape[3] / 2, pairs);
   }
-  if (position_ids) views[TW_ROTARY_POSITION_IDS] = view_of("position_ids", *position_ids);
-  expect_gpu("q", q_view);
+  if (call.position_ids)
+    views[TW_ROTARY_POSITION_IDS] = view_of("position_ids", *call.position_ids);
+  if (call.q_norm) read(TW_ROTARY_Q_NORM, "q_norm", *call.q_norm);
+  if (call.k_norm) read(TW_ROTARY_K_NORM, "k_norm", *call.k_norm);
+  if (call.q_bias) read(TW_ROTARY_Q_BIAS, "q_bias", *call.q_bias);
+  if (call.k_bias) read(TW_ROTARY_K_BIAS, "k_bias", *call.k_bias);
+  expect_gpu("q", q);
+  if (call.k) expect_gpu("k", views[TW_ROTARY_K]);
+  return views;
+}
 
-  std::vector<Tensor> outputs;
-  if (!options.in_place) {
-    outputs.push_back(allocate(views[TW_ROTARY_Q_OUT] = dense(q_view)));
-    if (k) {
-      expect_gpu("k", views[TW_ROTARY_K]);
-      outputs.push_back(allocate(views[TW_ROTARY_K_OUT] = dense(views[TW_ROTARY_K])));
-    }
-  }
-  if (q.numel() == 0 && (!k || k->numel() == 0)) return outputs;
-
-  const Family family{.device = q_view.device,
-                      .dtype = q_view.dtype,
-                      .heads = q_view.shape[2],
+// In place, if `views` has no outputs.
+void launch_call(const Call& call, const Views& views) {
+  if (call.q.numel() == 0 && (!call.k || call.k->numel() == 0)) return;
+  const TwTensor& q = views[TW_ROTARY_Q];
+  const Family family{.device = q.device,
+                      .dtype = q.dtype,
+                      .heads = q.shape[2],
                       .kv_heads = views[TW_ROTARY_K].shape[2],
-                      .head_dim = q_view.shape[3],
-                      .rotary_dim = pairs,
-                      .fp32_tables = cos_view.dtype == TW_FP32 && q_view.dtype != TW_FP32,
-                      .interleaved = options.interleaved,
-                      .in_place = options.in_place,
-                      .position_ids = position_ids.has_value(),
-                      .wide_tables = options.wide_tables};
-  run(OpName::rotary, family, {views.data(), views.size(), nullptr, 0});
+                      .head_dim = q.shape[3],
+                      .rotary_dim = pairs_of(call, views),
+                      .fp32_tables = views[TW_ROTARY_COS].dtype == TW_FP32 && q.dtype != TW_FP32,
+                      .interleaved = call.interleaved,
+                      .in_place = views[TW_ROTARY_Q_OUT].rank == 0,
+                      .position_ids = call.position_ids.has_value(),
+                      .wide_tables = call.wide_tables,
+                      .complex_tables = call.cos && !call.sin,
+                      .norm = call.norm,
+                      .across_heads = call.across_heads,
+                      .rounds_twice = call.rounds_twice};
+  const std::array scalars{call.eps, call.weight_offset};
+  run(OpName::rotary, family, {views.data(), views.size(), scalars.data(), scalars.size()});
+}
+
+// PyTorch's dispatcher charges for each argument, so the usual call has an op with few.
+std::vector<Tensor> rotary(const Tensor& q, const OptionalTensor& k, const Tensor& cos,
+                           const Tensor& sin, bool interleaved,
+                           const OptionalTensor& position_ids) {
+  const Call call{q, k, cos, sin, interleaved, position_ids};
+  Copies none;
+  Views views = read_inputs(call, none);
+  std::vector<Tensor> outputs;
+  outputs.push_back(allocate(views[TW_ROTARY_Q_OUT] = dense(views[TW_ROTARY_Q])));
+  if (k) outputs.push_back(allocate(views[TW_ROTARY_K_OUT] = dense(views[TW_ROTARY_K])));
+  launch_call(call, views);
   return outputs;
 }
 
-std::vector<Tensor> rotary(const Tensor& q, const OptionalTensor& k, const Tensor& cos,
-                           const Tensor& sin, bool interleaved, const OptionalTensor& position_ids,
-                           bool wide_tables, bool may_copy) {
-  return rotate(q, k, cos, sin, position_ids,
-                {.interleaved = interleaved, .wide_tables = wide_tables, .may_copy = may_copy});
+// NOLINTBEGIN(readability-non-const-parameter): PyTorch's signature
+void rotary_into(torch::Slot* stack, std::uint64_t /*arguments*/, std::uint64_t /*results*/) {
+  const auto [q_out, k_out] = torch::unbox_all<Tensor, OptionalTensor>(stack);
+  const Call call = unbox_call(stack + 2);
+  Copies copies;
+  Views views = read_inputs(call, copies);
+  views[TW_ROTARY_Q_OUT] = with_an_axis(view_of("q_out", q_out));
+  if (k_out) views[TW_ROTARY_K_OUT] = view_of("k_out", *k_out);
+  launch_call(call, views);
 }
 
-void rotary_in_place(const Tensor& q, const OptionalTensor& k, const Tensor& cos, const Tensor& sin,
-                     bool interleaved, const OptionalTensor& position_ids) {
-  rotate(q, k, cos, sin, position_ids, {.interleaved = interleaved, .in_place = true});
+void rotary_in_place(torch::Slot* stack, std::uint64_t /*arguments*/, std::uint64_t /*results*/) {
+  Call call = unbox_call(stack);
+  call.may_copy = false;
+  Copies none;
+  launch_call(call, read_inputs(call, none));
 }
+// NOLINTEND(readability-non-const-parameter)
 
 }  // namespace
 
 void define_rotary_ops() {
   torch::define_op(
       "rotary(Tensor q, Tensor? k, Tensor cos, Tensor sin, bool interleaved=False, "
-      "Tensor? position_ids=None, bool wide_tables=False, bool may_copy=False) -> Tensor[]",
+      "Tensor? position_ids=None) -> Tensor[]",
       torch::boxed<rotary>);
-  torch::define_op(
-      "rotary_in_place(Tensor(a!) q, Tensor(b!)? k, Tensor cos, Tensor sin, "
-      "bool interleaved=False, Tensor? position_ids=None) -> ()",
-      torch::boxed<rotary_in_place>);
+  const auto define = [](std::string_view start, torch::BoxedKernel kernel) {
+    torch::define_op(fmt::format("{}, {}) -> ()", start, kRestOfACall).c_str(), kernel);
+  };
+  define("rotary_into(Tensor(a!) q_out, Tensor(b!)? k_out, Tensor q, Tensor? k", rotary_into);
+  define("rotary_in_place(Tensor(a!) q, Tensor(b!)? k", rotary_in_place);
 }
 
 }  // namespace tilewright::python

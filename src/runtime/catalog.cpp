@@ -41,11 +41,6 @@ std::optional<Config> on_todays_grid(const Op& op, Config config) {
   return config;
 }
 
-bool is_among(const Config& config, const Rejected& rejected) {
-  return !rejected.empty() &&
-         (rejected.contains(config.template_name) || rejected.contains(config.key()));
-}
-
 // Whether the cost model expects a winner to lose here to the default. A prefill's winner is legal
 // for a decode, but would leave most of the GPU idle. Where the two have met, the race is believed,
 // and only a clear change from that problem to this one counts.
@@ -76,6 +71,11 @@ std::vector<Record> stored_winners(const Store* store, const Problem& problem) {
 }
 
 }  // namespace
+
+bool is_among(const Config& config, const Rejected& rejected) {
+  return !rejected.empty() &&
+         (rejected.contains(config.template_name) || rejected.contains(config.key()));
+}
 
 Catalog::Catalog(const Store* store, const ShippedWinners* shipped, Toolchain toolchain)
     : Catalog([store](const Problem& problem) { return stored_winners(store, problem); }, shipped,
@@ -159,6 +159,18 @@ std::vector<Catalog::Tuned> Catalog::tuned_in_family(const Problem& problem) con
       tuned.push_back({its, winner.record.gpu});
   }
   return tuned;
+}
+
+std::string Catalog::fingerprint(const Problem& problem) const {
+  const std::shared_ptr<const Family> family = family_of(problem);
+  std::string all;
+  for (const Winner& winner : family->winners) {
+    all +=
+        fmt::format("{} {} {} {}\n", winner.record.gpu.name, winner.record.workload.problem.key(),
+                    winner.record.config.key(), winner.stale.template_changed);
+  }
+  for (const Record& failure : family->failures) all += failure.config.key() + '\n';
+  return all;
 }
 
 void Catalog::reload() {

@@ -36,6 +36,7 @@ struct Answer {
 
 // The keys of configs, and the names of whole templates, that an answer must not hold.
 using Rejected = std::set<std::string, std::less<>>;
+bool is_among(const Config& config, const Rejected& rejected);
 
 // Answers queries from a store's winners and the shipped ones. It never tunes or compiles. A
 // family's winners are read once and kept until reload(); those of its kin and of its more exact
@@ -69,6 +70,9 @@ class Catalog {
   };
   // What each winner in this problem's family was tuned for.
   [[nodiscard]] std::vector<Tuned> tuned_in_family(const Problem& problem) const;
+
+  // It changes whenever the answers in this problem's family may.
+  [[nodiscard]] std::string fingerprint(const Problem& problem) const;
 
   // Lets later queries see finals that were added since.
   void reload();

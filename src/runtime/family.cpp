@@ -38,6 +38,7 @@ const ChosenPlan& Family::plan(const Arguments& arguments) {
   const CallSizes sizes = sizes_->of_call(arguments);
   if (const ChosenPlan* plan = chosen(sizes)) return *plan;
   sizes_->check(arguments);  // a wrong call should cost no compile and leave no note
+  if (shared_.options.compiles_ahead) compile_ahead(sizes);
   return choose(sizes);
 }
 
@@ -69,6 +70,7 @@ void Family::use(std::shared_ptr<const LoadedWinners> winners) {
   for (std::atomic<const ChosenPlan*>& plan : every_tuned_.back()->plans) plan = nullptr;
   ranges_.clear();
   constrained_.clear();
+  kernels_.forget_menu();
 }
 
 std::atomic<const ChosenPlan*>* Family::Tuned::find(const CallSizes& wanted) {
@@ -79,6 +81,15 @@ std::atomic<const ChosenPlan*>* Family::Tuned::find(const CallSizes& wanted) {
 const ChosenPlan* Family::chosen(const CallSizes& sizes) const {
   if (const auto* slot = tuned_.load()->find(sizes)) return *slot;
   return ranges_.find(key_of_range(sizes_->end_of_range(sizes)));
+}
+
+void Family::compile_ahead(const CallSizes& first) {
+  const std::scoped_lock lock(mutex_);
+  if (kernels_.has_menu() || cuda::installed_nvrtc_version().empty()) return;
+  const bool is_exact = sizes_->is_constrained() || tuned_.load()->find(first) != nullptr;
+  const Catalog& catalog = winners_->catalog();
+  kernels_.prepare(Menu(*sizes_, catalog, gpu_, shared_.cubins), catalog,
+                   sizes_->problem(is_exact ? first : standing_for(sizes_->end_of_range(first))));
 }
 
 const ChosenPlan& Family::choose(const CallSizes& sizes) {
@@ -117,7 +128,7 @@ const ChosenPlan& Family::plan_of_constrained(const CallSizes& sizes) {
   return plan;
 }
 
-const ChosenPlan& Family::plan_of_range(CallSizes end) {
+CallSizes Family::standing_for(CallSizes end) const {
   if (const auto growing = sizes_->growing(end)) {
     std::int64_t& grown = end[*growing];
     const auto doublings_away = [&](std::int64_t length) {
@@ -125,8 +136,12 @@ const ChosenPlan& Family::plan_of_range(CallSizes end) {
     };
     grown = std::ranges::min(grown_lengths_, {}, doublings_away);
   }
+  return end;
+}
+
+const ChosenPlan& Family::plan_of_range(const CallSizes& end) {
   // It may be exact for the range's end, which is not what was asked.
-  return plan_of(end, Origin::nearest);
+  return plan_of(standing_for(end), Origin::nearest);
 }
 
 // A decode loop will pass through the other lengths, and must not stop there to compile.

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "core/paths.h"
 #include "cuda/cubin_cache.h"
 #include "runtime/chosen_plan.h"
 #include "runtime/kept_answers.h"
@@ -25,7 +26,8 @@ struct RuntimeOptions {
   std::filesystem::path cubin_folder{};  // by default in the user's cache
   bool uses_shipped = true;
   bool notes_wanted = true;
-  bool checks_pointers = false;  // see Signature
+  bool compiles_ahead = environment("TILEWRIGHT_COMPILE_AHEAD") != "0";  // see Menu
+  bool checks_pointers = false;                                          // see Signature
 };
 
 // What a runtime's families share.
@@ -39,8 +41,8 @@ struct SharedState {
 };
 
 // Chooses a plan for each call of one family on one device. Sizes that were tuned get their own
-// winner. Others get the answer for the end of their range, so that a choice never depends on the
-// order of the calls. Thread-safe; a choice that has been made is found with no lock.
+// winner. Others get the answer for the end of their range, if its kernel is on the menu or is the
+// first call's. Thread-safe; a choice that has been made is found with no lock.
 class Family {
  public:
   Family(const Problem& family, int device, Gpu gpu, SharedState& shared,
@@ -69,12 +71,14 @@ class Family {
   };
 
   [[nodiscard]] const ChosenPlan* chosen(const CallSizes& sizes) const;
+  void compile_ahead(const CallSizes& first);
   const ChosenPlan& choose(const CallSizes& sizes);
 
   // These need the mutex.
   const ChosenPlan& plan_of_tuned(const CallSizes& sizes);
   const ChosenPlan& plan_of_constrained(const CallSizes& sizes);
-  const ChosenPlan& plan_of_range(CallSizes end);
+  const ChosenPlan& plan_of_range(const CallSizes& end);
+  [[nodiscard]] CallSizes standing_for(CallSizes end) const;
   void load_for_every_length(CallSizes end, std::size_t growing);
   const ChosenPlan& plan_of(const CallSizes& sizes, Origin at_best = Origin::exact);
   void note_wanted(const CallSizes& sizes);

@@ -19,14 +19,17 @@ constexpr int kVersion = 2;
 
 std::int64_t count_of(const TensorView& tensor) { return tensor.shape[0] * tensor.strides[0]; }
 
-TensorView allocate(const Buffer& buffer, cuda::Workspace& workspace) {
+TensorView allocate(const Buffer& buffer, const CheckCase& tried, cuda::Workspace& workspace) {
   TensorView tensor{.dtype = buffer.dtype, .rank = static_cast<int>(buffer.shape.size())};
   std::int64_t count = 1;
   for (int axis = tensor.rank - 1; axis >= 0; --axis) {
     tensor.strides.at(axis) = count;
     count *= tensor.shape.at(axis) = buffer.shape[axis];
   }
-  tensor.data = workspace.poisoned(count * dtype_bytes(buffer.dtype));
+  if (const auto given = tried.strides.find(buffer.slot); given != tried.strides.end()) {
+    std::ranges::copy(given->second, tensor.strides.begin());
+  }
+  tensor.data = workspace.poisoned(count_of(tensor) * dtype_bytes(buffer.dtype));
   return tensor;
 }
 
@@ -61,7 +64,7 @@ struct FirstUseCheck::Kernels {
       workspace.upload(tensor.data, given->second.bytes);
       return tensor;
     }
-    const TensorView tensor = allocate(buffer, workspace);
+    const TensorView tensor = allocate(buffer, tried, workspace);
     if (const auto listed = tried.integers.find(buffer.slot); listed != tried.integers.end()) {
       workspace.upload(tensor.data, std::as_bytes(std::span(listed->second)));
     } else if (!buffer.is_output || std::ranges::count(tried.inouts, buffer.slot) != 0) {
@@ -111,7 +114,7 @@ std::string FirstUseCheck::objection(const Plan& plan, const Problem& problem, c
   const std::string key = content_hash(fmt::format(
       "{}\n{} {} {} {}\n{} {}\n{}", kVersion, gpu_.name, gpu_.arch, gpu_.sm_count,
       cuda::driver_version(), config.key(), op.find_template(config.template_name)->hash, cubin));
-  if (std::optional<std::string> kept = cache_->find_verdict(key)) return *std::move(kept);
+  if (std::optional<std::string> kept = cache_->find_note(key)) return *std::move(kept);
 
   const ReferenceKernel reference = op.reference_kernel(problem, gpu_);
   const std::string tools = cache_->find_or_compile(check_source("tensors", gpu_)).cubin;
@@ -119,7 +122,7 @@ std::string FirstUseCheck::objection(const Plan& plan, const Problem& problem, c
   const auto start = std::chrono::steady_clock::now();
   if (!kernels_) kernels_ = std::make_unique<Kernels>(tools, reference.load(plain));
   std::string found = run(plan, op.check_case(problem, config, gpu_));
-  cache_->keep_verdict(key, found);
+  cache_->keep_note(key, found);
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
   logger().debug("checked {} in {:.1f} ms", config.key(), took.count());
   return found;

@@ -1,8 +1,12 @@
 #include "runtime/kernel_cache.h"
 
+#include <algorithm>
+#include <chrono>
+#include <future>
 #include <optional>
 #include <utility>
 
+#include "core/cores.h"
 #include "core/log.h"
 #include "ops/registry.h"
 
@@ -11,6 +15,8 @@ namespace {
 
 // Each try costs a compile, and so many failures say that the whole template is at fault.
 constexpr int kMostFailuresOfATemplate = 8;
+
+constexpr std::chrono::milliseconds kNoticeableCompile{500};
 
 // Whether a tuning has checked this very cubin on this kind of GPU. Without NVRTC, nothing says
 // which version made the cached one.
@@ -29,10 +35,68 @@ KernelCache::KernelCache(const Gpu& gpu, const cuda::PrimaryContext& context,
 KernelCache::Served KernelCache::serve(const Catalog& catalog, const Problem& problem) {
   while (true) {
     Answer answer = catalog.query(problem, gpu_, rejected_);
+    if (menu_ && !menu_->has(answer.config) && !loaded_.contains(answer.config.key())) {
+      if (const std::optional<Config> ready = menu_->best(problem, gpu_, rejected_))
+        answer = {.config = *ready};
+    }
     const std::string key = answer.config.key();
     if (!loaded_.contains(key)) load(answer, problem);
     if (!rejected_.contains(key)) return {std::move(answer), *loaded_.at(key)};
   }
+}
+
+void KernelCache::prepare(Menu menu, const Catalog& catalog, const Problem& first) {
+  const Op& op = find_op(first.op);
+  const Answer own = catalog.query(first, gpu_, rejected_);
+  std::vector<Menu::Entry> entries(menu.entries().begin(), menu.entries().end());
+  if (!menu.has(own.config)) entries.push_back({first, own.config});
+  std::vector<cuda::KernelSource> missing;
+  for (const auto& [problem, config] : entries) {
+    if (loaded_.contains(config.key())) continue;
+    cuda::KernelSource source = op.source(problem, config, gpu_);
+    const bool is_new = std::ranges::count(missing, source.text, &cuda::KernelSource::text) == 0;
+    if (is_new && !cubins_.has(source)) missing.push_back(std::move(source));
+  }
+  if (!missing.empty()) {
+    for (cuda::KernelSource& source : FirstUseCheck::sources(first, gpu_)) {
+      if (!cubins_.has(source)) missing.push_back(std::move(source));
+    }
+    compile(missing, first);
+    // Their checks, too, would hold up a later call.
+    for (const auto& [problem, config] : entries) {
+      if (loaded_.contains(config.key())) continue;
+      const Answer answer = catalog.query(problem, gpu_);
+      load(answer.config == config ? answer : Answer{.config = config}, problem);
+    }
+  }
+  serve(catalog, first);
+  menu_ = std::move(menu);
+}
+
+void KernelCache::compile(const std::vector<cuda::KernelSource>& sources, const Problem& problem) {
+  const auto start = std::chrono::steady_clock::now();
+  std::vector<std::string> cubins(sources.size());
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t index = next++; index < sources.size(); index = next++) {
+      cubins[index] = cubins_.compile_and_keep(sources[index]).cubin;
+      ++counts_.compiles;
+    }
+  };
+  std::vector<std::future<void>> helpers;
+  while (std::ssize(helpers) + 1 < std::min<std::ptrdiff_t>(usable_cores(), std::ssize(sources))) {
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  }
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+  for (std::size_t index = 0; index < sources.size(); ++index) {
+    unloaded_[cuda::CubinCache::key(sources[index])] = std::move(cubins[index]);
+  }
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+  if (took < kNoticeableCompile) return;
+  logger().info("compiled {} for {} in {:.1f} s; later runs use the cache",
+                sources.size() == 1 ? "a kernel" : fmt::format("{} kernels", sources.size()),
+                find_op(problem.op).keys().family(problem).key(), took.count());
 }
 
 void KernelCache::load(const Answer& answer, const Problem& problem) {
@@ -40,16 +104,19 @@ void KernelCache::load(const Answer& answer, const Problem& problem) {
   const Config& config = answer.config;
   const cuda::KernelSource source = op.source(problem, config, gpu_);
   const cuda::RelaxedCaptureScope relaxed;
-  std::optional<cuda::Compiled> compiled = cubins_.find(source);
-  if (!compiled) {
-    compiled = cubins_.compile_and_keep(source);
-    ++counts_.compiles;
+  const std::string key = cuda::CubinCache::key(source);
+  if (!unloaded_.contains(key)) {
+    if (std::optional<cuda::Compiled> cached = cubins_.find(source)) {
+      unloaded_[key] = std::move(cached->cubin);
+    } else {
+      compile({source}, problem);
+    }
   }
+  const std::string cubin = std::move(unloaded_.extract(key).mapped());
   const cuda::ContextScope scope(context_);
-  std::unique_ptr<Plan> kernel = op.load(problem, config, gpu_, compiled->cubin);
-  const std::string objection = is_vouched_for(answer, gpu_)
-                                    ? ""
-                                    : check_.objection(*kernel, problem, config, compiled->cubin);
+  std::unique_ptr<Plan> kernel = op.load(problem, config, gpu_, cubin);
+  const std::string objection =
+      is_vouched_for(answer, gpu_) ? "" : check_.objection(*kernel, problem, config, cubin);
   loaded_[config.key()] = std::move(kernel);
   ++counts_.loads;
   if (objection.empty()) return;

@@ -4,11 +4,14 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "cuda/context.h"
 #include "runtime/catalog.h"
 #include "runtime/first_use_check.h"
+#include "runtime/menu.h"
 
 namespace tilewright {
 
@@ -29,9 +32,16 @@ class KernelCache {
     const Plan& kernel;
   };
   // The catalog's best answer whose kernel passes. It is compiled and loaded unless it has been.
+  // Once there is a menu, the best of that stands in for a kernel that would need a compile.
   Served serve(const Catalog& catalog, const Problem& problem);
 
+  // Compiles, side by side, what the cache lacks of the menu and of the first problem's own answer.
+  void prepare(Menu menu, const Catalog& catalog, const Problem& first);
+  [[nodiscard]] bool has_menu() const { return menu_.has_value(); }
+  void forget_menu() { menu_.reset(); }
+
  private:
+  void compile(const std::vector<cuda::KernelSource>& sources, const Problem& problem);
   void load(const Answer& answer, const Problem& problem);
   void reject(const Config& config);
 
@@ -42,6 +52,8 @@ class KernelCache {
   FirstUseCheck check_;
   // By config. Those that failed stay too, since unloading would end a graph's capture.
   std::map<std::string, std::unique_ptr<Plan>> loaded_;
+  std::optional<Menu> menu_;
+  std::map<std::string, std::string> unloaded_;  // cubins that were just compiled, by their keys
   Rejected rejected_;
   std::map<std::string, int> failures_;  // by template
 };

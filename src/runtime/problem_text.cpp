@@ -8,9 +8,18 @@
 #include "ops/registry.h"
 
 namespace tilewright {
-namespace {
 
-// With its keys still as they were typed.
+std::vector<std::string> split_words(std::string_view text) {
+  constexpr std::string_view kSpaces = " \t\r\n";
+  std::vector<std::string> words;
+  for (std::size_t start = text.find_first_not_of(kSpaces); start != text.npos;) {
+    const std::size_t end = text.find_first_of(kSpaces, start);
+    words.emplace_back(text.substr(start, end - start));
+    start = text.find_first_not_of(kSpaces, end);
+  }
+  return words;
+}
+
 Problem typed_problem(std::string_view text) {
   const std::vector<std::string> words = split_words(text);
   if (words.empty()) throw Error(ErrorKind::usage, "a problem is an op and its key=value pairs");
@@ -23,19 +32,6 @@ Problem typed_problem(std::string_view text) {
     }
   }
   return typed;
-}
-
-}  // namespace
-
-std::vector<std::string> split_words(std::string_view text) {
-  constexpr std::string_view kSpaces = " \t\r\n";
-  std::vector<std::string> words;
-  for (std::size_t start = text.find_first_not_of(kSpaces); start != text.npos;) {
-    const std::size_t end = text.find_first_of(kSpaces, start);
-    words.emplace_back(text.substr(start, end - start));
-    start = text.find_first_not_of(kSpaces, end);
-  }
-  return words;
 }
 
 Problem parse_problem(std::string_view text) {

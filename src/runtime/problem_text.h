@@ -17,4 +17,7 @@ Problem parse_problem(std::string_view text);
 // The same without its sizes, which the text need not have.
 Problem parse_family(std::string_view text);
 
+// With its keys still as they were typed.
+Problem typed_problem(std::string_view text);
+
 }  // namespace tilewright

@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/cores.h"
 #include "cuda/cubin_cache.h"
-#include "tuner/cores.h"
 
 namespace tilewright {
 

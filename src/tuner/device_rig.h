@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "tuner/cores.h"
+#include "core/cores.h"
 #include "tuner/monitored_device.h"
 #include "tuner/trials.h"
 #include "tuner/worker_device.h"

@@ -29,7 +29,9 @@ class Api : public testing::Test {
  protected:
   static constexpr const char* kRotary = "rotary heads=8 head_dim=64 rotary_dim=32 dtype=bf16";
 
-  [[nodiscard]] tw::Store open(std::uint64_t flags = 0) const {
+  // Most tests would only be slower for compiling ahead.
+  [[nodiscard]] tw::Store open(std::uint64_t flags = 0, bool compiles_ahead = false) const {
+    setenv("TILEWRIGHT_COMPILE_AHEAD", compiles_ahead ? "1" : "0", 1);
     auto options = tw::sized<TwStoreOptions>();
     options.database = database.c_str();
     options.cubin_folder = cubins.c_str();

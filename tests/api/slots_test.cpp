@@ -6,6 +6,7 @@
 
 #include "ops/attention/attention.h"
 #include "ops/registry.h"
+#include "ops/rotary/rotary.h"
 #include "runtime/problem_text.h"
 
 namespace tilewright {
@@ -49,14 +50,21 @@ TEST(Slots, OfAttentionsScalarsAreTheHeaders) {
 }
 
 TEST(Slots, OfRotaryAreTheHeaders) {
-  EXPECT_EQ(slots_of({"rotary heads=1 head_dim=8 rotary_dim=4 dtype=bf16 position_ids=1"}),
-            (Slots{{"q", TW_ROTARY_Q},
-                   {"k", TW_ROTARY_K},
-                   {"cos", TW_ROTARY_COS},
-                   {"sin", TW_ROTARY_SIN},
-                   {"q_out", TW_ROTARY_Q_OUT},
-                   {"k_out", TW_ROTARY_K_OUT},
-                   {"position_ids", TW_ROTARY_POSITION_IDS}}));
+  EXPECT_EQ(
+      slots_of({"rotary heads=1 head_dim=8 rotary_dim=4 dtype=bf16 position_ids=1 norm=layer"}),
+      (Slots{{"q", TW_ROTARY_Q},
+             {"k", TW_ROTARY_K},
+             {"cos", TW_ROTARY_COS},
+             {"sin", TW_ROTARY_SIN},
+             {"q_out", TW_ROTARY_Q_OUT},
+             {"k_out", TW_ROTARY_K_OUT},
+             {"position_ids", TW_ROTARY_POSITION_IDS},
+             {"q_norm", TW_ROTARY_Q_NORM},
+             {"k_norm", TW_ROTARY_K_NORM},
+             {"q_bias", TW_ROTARY_Q_BIAS},
+             {"k_bias", TW_ROTARY_K_BIAS}}));
+  EXPECT_EQ((std::vector<int>{rotary::kEps, rotary::kWeightOffset}),
+            (std::vector<int>{TW_ROTARY_EPS, TW_ROTARY_WEIGHT_OFFSET}));
 }
 
 }  // namespace

@@ -71,6 +71,7 @@ Action float_action(const Instruction& instruction) {
   if (name == "fma") return OF_FLOATS(std::fma(a, b, c));
   if (name == "div") return OF_FLOATS(a / b);
   if (name == "rcp") return OF_FLOATS(1 / a);
+  if (name == "rsqrt") return OF_FLOATS(1 / std::sqrt(a));
   if (name == "abs") return OF_FLOATS(std::abs(a));
   if (name == "neg") return OF_FLOATS(-a);
   if (name == "ex2") return OF_FLOATS(flushed(std::exp2(a)));

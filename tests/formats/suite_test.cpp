@@ -26,10 +26,13 @@ TEST(Suite, TheShippedOnesAreWhole) {
     EXPECT_THAT(suite.errors, testing::IsEmpty());
     sizes[name] = suite.workloads.size();
   }
-  EXPECT_EQ(
-      sizes,
-      (decltype(sizes){
-          {"common", 61}, {"flux", 12}, {"llm", 12}, {"masks", 11}, {"rotary", 24}, {"video", 1}}));
+  EXPECT_EQ(sizes, (decltype(sizes){{"common", 61},
+                                    {"flux", 12},
+                                    {"llm", 12},
+                                    {"masks", 11},
+                                    {"norms", 10},
+                                    {"rotary", 24},
+                                    {"video", 1}}));
   EXPECT_EQ(load_suite("video").workloads.at(0).conditions,
             (Conditions{Layout::fused_qkv, Load::sustained}));
 }

@@ -80,6 +80,9 @@ TEST_F(FirstUse, RightKernelsPassWithEachFeature) {
        ("attention batch=2 seq_len=9 heads=1 head_dim=32 packed=1 total_tokens=11 window=5 "
         "causal=1 softcap=1 sinks=1 lse=1 head_dim_v=48"),
        "rotary seq_len=9 heads=3 kv_heads=1 head_dim=64 rotary_dim=16 position_ids=1 in_place=1",
+       "rotary seq_len=9 heads=3 kv_heads=1 head_dim=64 rotary_dim=16 norm=layer across_heads=1",
+       "rotary seq_len=9 heads=3 head_dim=64 rotary_dim=32 norm=rms complex_tables=1 in_place=1",
+       "rotary seq_len=9 heads=1 kv_heads=0 head_dim=600 rotary_dim=0 norm=rms rounds_twice=1",
        ("rotary seq_len=9 heads=2 head_dim=32 rotary_dim=16 dtype=fp16 interleaved=1 fp32_tables=1 "
         "wide_tables=1")});
 }

@@ -56,6 +56,7 @@ TEST_F(Rotary, RandomShapesStridesAndFlagsAreBitEqualToEager) {
          {" fp32_tables=1", " interleaved=1", " in_place=1", " position_ids=1", " wide_tables=1"}) {
       if (dice.one_in(3)) text += flag;
     }
+    if (text.find("wide_tables") == text.npos && dice.one_in(4)) text += " complex_tables=1";
     const Problem problem = fixture::problem(text);
     requests.push_back({problem, dice.among(rotary::op().legal_configs(problem, gpu()))});
   }
@@ -67,6 +68,16 @@ TEST_F(Rotary, RandomShapesStridesAndFlagsAreBitEqualToEager) {
     }
     expect_eager(candidates[i], requests[i].problem, inputs);
   }
+}
+
+TEST_F(Rotary, EachSampleMayHaveTablesOfItsOwn) {
+  const Problem problem =
+      fixture::problem("rotary batch=3 seq_len=9 heads=2 head_dim=64 rotary_dim=32");
+  const Candidates candidates = load({{problem, rotary::op().default_config(problem, gpu())}});
+  Tensors inputs = worker::rotary_inputs(problem, drawn());
+  inputs[kCos] = worker::Random(1).normal({3, 11, 1, 32}, inputs[kQ].options());
+  inputs[kSin] = worker::Random(2).normal({1, 11, 1, 32}, inputs[kQ].options());
+  expect_eager(candidates[0], problem, inputs);
 }
 
 TEST_F(Rotary, APartialOneCopiesTheRest) {

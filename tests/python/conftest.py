@@ -13,11 +13,13 @@ import torch
 import reference
 import tilewright
 from tilewright._integrations import limits, sdpa
+from tilewright._integrations.prologue import parts
 
 _cache = tempfile.TemporaryDirectory(prefix="tilewright-tests-")
 os.environ["XDG_CACHE_HOME"] = _cache.name
 os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{_cache.name}/inductor"
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["TILEWRIGHT_COMPILE_AHEAD"] = "0"  # it would only slow most tests
 os.environ.pop("TILEWRIGHT_DB", None)
 
 
@@ -43,6 +45,7 @@ def _fresh_start():
     torch.manual_seed(0)
     tilewright.reset_counts()
     sdpa.forget_routes()
+    parts._agreed.clear()
     yield
     torch.compiler.reset()
 
@@ -71,6 +74,7 @@ def cpu_with_references(monkeypatch):
         "sdpa": counted("attention", reference.sdpa),
         "flex_attention": counted("attention", reference.flex_attention),
         "rotary": counted("rotary", reference.rotary),
+        "rotary_into": counted("rotary", reference.rotary_into),
         "rotary_in_place": counted("rotary", reference.rotary_in_place),
     }
     monkeypatch.setattr(limits, "device_refusal", lambda _: limits._devices.get(-1))

@@ -135,11 +135,37 @@ def flex_attention(
     return [out.copy_(result) for out, result in zip(outputs, results, strict=False)]
 
 
-def rotary(q, k, cos, sin, interleaved=False, position_ids=None, wide_tables=False, may_copy=False):
-    """As torch.ops.tilewright.rotary."""
+def _normalised(x, norm, across_heads, rounds_twice, eps, weight_offset, weight, bias):
+    y = (x.flatten(2) if across_heads else x).float()
+    if norm == _ops.LAYER_NORM:
+        y = y - y.mean(-1, keepdim=True)
+    y = y * (y.square().mean(-1, keepdim=True) + eps).rsqrt()
+    y = y.to(x.dtype).float() if rounds_twice else y
+    y = y if weight is None else y * (weight.float() + weight_offset)
+    return (y if bias is None else y + bias).to(x.dtype).reshape(x.shape)
+
+
+def rotary(
+    q, k, cos, sin, interleaved=False, position_ids=None, wide_tables=False, norm=0,
+    across_heads=False, rounds_twice=False, eps=0.0, weight_offset=0.0, q_norm=None, k_norm=None,
+    q_bias=None, k_bias=None, may_copy=False,
+):  # fmt: skip
+    """As torch.ops.tilewright.rotary, with the options of rotary_into."""
+    both = [
+        _normalised(x, norm, across_heads, rounds_twice, eps, weight_offset, *affine) if norm else x
+        for x, *affine in [(q, q_norm, q_bias), (k, k_norm, k_bias)]
+        if x is not None
+    ]
+    if cos is None:
+        return both
+    if sin is None:
+        cos, sin = cos[..., 0::2], cos[..., 1::2]
     pairs = cos.size(-1) // (1 + wide_tables)
     rows = torch.arange(q.size(1), device=q.device) if position_ids is None else position_ids
-    cos, sin = (table.reshape(-1, 1, table.size(-1))[rows] for table in (cos, sin))
+    cos, sin = (
+        table[:, rows] if table.dim() == 4 else table.reshape(-1, 1, table.size(-1))[rows]
+        for table in (cos, sin)
+    )
     first = slice(0, 2 * pairs, 2) if interleaved else slice(0, pairs)
     second = slice(1, 2 * pairs, 2) if interleaved else slice(pairs, 2 * pairs)
     of_a, of_b = (first, second) if wide_tables else (slice(None),) * 2
@@ -151,12 +177,16 @@ def rotary(q, k, cos, sin, interleaved=False, position_ids=None, wide_tables=Fal
         out[..., second] = a * sin[..., of_b] + b * cos[..., of_b]
         return out
 
-    return [turn(x) for x in (q, k) if x is not None]
+    return [turn(x) for x in both]
+
+
+def rotary_into(q_out, k_out, *rest):
+    for out, turned in zip((q_out, k_out), rotary(*rest), strict=False):
+        out.copy_(turned)
 
 
 def rotary_in_place(q, k, *rest):
-    for x, turned in zip((q, k), rotary(q, k, *rest), strict=False):
-        x.copy_(turned)
+    rotary_into(q, k, q, k, *rest)
 
 
 def relative_error(out, expected):

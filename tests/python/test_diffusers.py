@@ -73,10 +73,10 @@ def widened(tensor):
 @pytest.mark.parametrize(
     ("make", "is_compiled", "attention", "rotary", "fallbacks"),
     [
-        (flux, False, 2, 4, {}),
-        (flux, True, 2, 4, {}),
-        (wan, False, 4, 0, {}),
-        (hunyuan_video, False, 3, 0, {}),
+        (flux, False, 2, 6, {}),
+        (flux, True, 2, 6, {}),
+        (wan, False, 4, 8, {}),
+        (hunyuan_video, False, 3, 8, {}),
     ],
 )
 @torch.no_grad()
@@ -91,26 +91,45 @@ def test_a_patched_model_is_as_exact(machine, make, is_compiled, attention, rota
         assert relative_error(model(**inputs).sample, exact) < 1.5 * unpatched_error < 0.1
     assert (machine.launches(), machine.launches("rotary")) == (attention, rotary)
     assert tilewright.counts().fallbacks == fallbacks
+    assert tilewright.counts().kept == {}
 
 
-def test_fluxs_rotary_keeps_its_bits(machine):
-    from diffusers.models.transformers import transformer_flux
+@torch.no_grad()
+def test_hooks_see_what_they_did_and_are_obeyed(machine):
+    model, inputs = flux(machine)
+    model = torch.nn.Module.to(model, machine.device, torch.bfloat16).eval()
+    seen = []
 
-    positions = torch.randint(64, (300, 3), device=machine.device)
-    tables = transformer_flux.FluxPosEmbed(10000, [16, 56, 56])(positions)
-    x = machine.randn(2, 300, 3, 128)
+    def hook(module, args, out):
+        seen.append(type(out))
+        return -out
+
+    model.transformer_blocks[0].attn.norm_q.register_forward_hook(hook)
+    expected = model(**inputs).sample
     with tilewright.patch():
-        out = transformer_flux.apply_rotary_emb(x, tables, sequence_dim=1)
-    assert torch.equal(out, transformer_flux.apply_rotary_emb(x, tables, sequence_dim=1))
-    assert machine.launches("rotary") == 1
+        assert relative_error(model(**inputs).sample, expected) < 0.01
+    assert seen == [torch.Tensor] * 2
+    assert "hook" in tilewright.counts().kept["RMSNorm"]
 
 
-def test_a_pair_of_channels_may_have_two_angles(machine):
-    from diffusers.models.transformers import transformer_flux
-
-    tables = machine.randn(2, 30, 64, dtype=torch.float32).unbind()
-    x = machine.randn(2, 3, 30, 64).transpose(1, 2)
+def test_a_model_that_trains_keeps_its_gradients(machine):
+    model, inputs = flux(machine)
+    model = torch.nn.Module.to(model, machine.device, torch.bfloat16)
     with tilewright.patch():
-        out = transformer_flux.apply_rotary_emb(x, tables, sequence_dim=1)
-    assert torch.equal(out, transformer_flux.apply_rotary_emb(x, tables, sequence_dim=1))
-    assert machine.launches("rotary") == 1
+        model(**inputs).sample.sum().backward()
+    assert model.transformer_blocks[0].attn.norm_q.weight.grad.any()
+    assert set(tilewright.counts().kept.values()) == {"gradients"}
+
+
+@torch.no_grad()
+def test_lora_is_applied(machine):
+    model, inputs = flux(machine)
+    model = torch.nn.Module.to(model, machine.device, torch.bfloat16).eval()
+    down, up = machine.randn(128, 4), machine.randn(4, 128)
+    model.transformer_blocks[0].attn.to_q.register_forward_hook(
+        lambda _, args, out: out + args[0] @ down @ up
+    )
+    expected = model(**inputs).sample
+    with tilewright.patch():
+        assert relative_error(model(**inputs).sample, expected) < 0.01
+    assert tilewright.counts().kept == {}

@@ -15,6 +15,10 @@ import small_diffusers
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 CLASSES = small_diffusers.model_classes()
+FUSED = {
+    *(f"{name}Transformer2D" for name in ("Flux", "Flux2", "QwenImage")),
+    *(f"{name}Transformer3D" for name in ("Wan", "HunyuanVideo", "LTXVideo", "MiniMaxH3")),
+}
 
 
 @torch.no_grad()
@@ -27,9 +31,16 @@ def compare(name, machine):
         return repr(error)
     expected = small_diffusers.first_tensor(model(**inputs))
     before = machine.launches()
+    tilewright.reset_counts()
     with tilewright.patch():
         out = small_diffusers.first_tensor(model(**inputs))
-    return {"error": relative_error(out, expected), "launches": machine.launches() - before}
+    counts = tilewright.counts()
+    return {
+        "error": relative_error(out, expected),
+        "launches": machine.launches() - before,
+        "replaced": counts.replaced,
+        "kept": counts.kept,
+    }
 
 
 @pytest.fixture(scope="module")
@@ -43,12 +54,16 @@ def test_a_patch_changes_nothing(name, cpu_with_fp32_references, outcomes):
     if isinstance(outcome, str):
         pytest.skip("it cannot be made small, or run, by the general rules")
     assert outcome["error"] < 1e-4
+    if name.removesuffix("Model") in FUSED:
+        assert outcome["replaced"]
+        assert outcome["kept"] == {}
 
 
 def test_most_classes_are_tried_and_take_the_kernels_path(cpu_with_fp32_references, outcomes):
     every = [outcomes.get(name) or compare(name, cpu_with_fp32_references) for name in CLASSES]
     launches = [each["launches"] for each in every if not isinstance(each, str)]
     counts = {"made": len(launches), "on the kernels": sum(map(bool, launches))}
+    counts["fused"] = sum(bool(each["replaced"]) for each in every if not isinstance(each, str))
     print(counts)
     assert counts["made"] >= 40, counts
     assert counts["on the kernels"] >= 30, counts

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.nn import functional
 
 import reference
 import tilewright
@@ -60,6 +61,58 @@ def test_passes_opcheck(machine, op, case):
     assert set(results.values()) == {"SUCCESS"}
 
 
+def eager_norm(x, weight, norm="rms", bias=None, rounds_twice=False, weight_offset=0):
+    rows = x.flatten(2) if weight.numel() > x.size(3) else x
+    normalise = functional.layer_norm if norm == "layer" else functional.rms_norm
+    y = normalise(rows.float(), weight.shape, eps=1e-6)
+    y = (y.to(x.dtype) if rounds_twice else y) * (weight.float() + weight_offset)
+    return (y if bias is None else y + bias).to(x.dtype).view(x.shape)
+
+
+def assert_rounds_alike(outputs, expected):
+    for out, wanted in zip(outputs, expected, strict=True):
+        assert reference.relative_error(out, wanted) < 1e-3
+        assert (out != wanted).float().mean() < 0.01
+
+
+@pytest.mark.parametrize("across_heads", [False, True])
+@pytest.mark.parametrize("options", [{}, {"norm": "layer"}, {"rounds_twice": True}, {"weight_offset": 1}], ids=str)
+def test_a_norm_rounds_where_eager_code_does(machine, options, across_heads):
+    q, k, cos, sin = inputs(machine)
+    weights = [machine.randn(64 * heads**across_heads) for heads in (4, 2)]
+    biases = [machine.randn(len(each)) if "norm" in options else None for each in weights]
+    normed = [eager_norm(x, w, bias=b, **options) for x, w, b in zip((q, k), weights, biases, strict=True)]
+    named = dict(zip(("q_norm", "k_norm", "q_bias", "k_bias"), weights + biases, strict=True))
+    assert_rounds_alike(tilewright.rotary(q, k, None, None, **named, **options), normed)
+    outputs = tilewright.rotary(q, k, cos, sin, **named, **options, in_place=True)
+    assert_rounds_alike(outputs, reference.rotary(*normed, cos, sin))
+    assert machine.launches("rotary") == 2
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_fused_buffer_goes_into_a_slice_of_a_joint_one(machine, is_compiled):
+    q, k, _ = machine.randn(2, 37, 3, 4, 64).unbind(2)
+    cos, sin = machine.randn(2, 2, 37, 1, 64)
+    weight = machine.randn(64)
+
+    def joined():
+        joint = q.new_zeros(2, 2, 50, 4, 64)
+        out = joint[0, :, 13:], joint[1, :, 13:]
+        tilewright.rotary(q, k, cos, sin, wide_tables=True, q_norm=weight, k_norm=weight, out=out)
+        return joint
+
+    joint = torch.compile(joined, fullgraph=True, backend=machine.backend, disable=not is_compiled)()
+    normed = eager_norm(q, weight), eager_norm(k, weight)
+    assert_rounds_alike(joint[:, :, 13:], reference.rotary(*normed, cos, sin, wide_tables=True))
+    assert not joint[:, :, :13].any()
+
+
+def test_a_complex_table_is_a_cos_and_a_sin(machine):
+    q, k, cos, sin = inputs(machine, table_dtype=torch.float32)
+    outputs = tilewright.rotary(q, k, torch.complex(cos, -sin).conj(), None, interleaved=True)
+    assert_same_bits(outputs, reference.rotary(q, k, cos, sin, interleaved=True))
+
+
 def test_never_loses_a_gradient(machine):
     q, k, cos, sin = inputs(machine)
     with pytest.raises(RuntimeError, match="sin requires a gradient"):
@@ -80,6 +133,11 @@ def test_autograd_notices_a_turn_in_place(machine):
         ({}, "q must be on a CUDA device"),
         ({"k": torch.zeros(8, 2, 64)}, "k must have the 4 dimensions"),
         ({"q": torch.zeros(1, 8, 2, 64).int()}, "q must be bf16, fp16 or fp32, not int32"),
+        ({"sin": None}, "give both cos and sin"),
+        ({"q_norm": torch.ones(64)}, "give k_norm exactly if"),
+        ({"norm": "batch"}, "norm must be"),
+        ({"q_bias": torch.ones(64)}, "a bias needs"),
+        ({"out": (torch.ones(1),)}, "out must be a pair"),
         ({"sin": torch.zeros(32)}, "sin must have the 3 dimensions"),
         ({"cos": torch.zeros(8, 64)}, "cos must have a column for each pair .* 32, not 64"),
     ],

@@ -101,13 +101,13 @@ def test_an_encoder_keeps_its_padding(machine):
 
 
 @pytest.mark.parametrize("name", ["llama", "gemma2"])
-def test_packed_positions_fall_back_with_their_softcap(machine, name):
+def test_packed_positions_run_on_the_kernels_with_their_softcap(machine, name):
     tokens, _ = batch(machine)
     positions = (torch.arange(tokens.size(1), device=machine.device) % 10).expand(2, -1)
     Trio(machine, name).assert_as_exact_as_eager(
         lambda model: model(tokens, position_ids=positions, use_cache=False).logits
     )
-    assert list(tilewright.counts().fallbacks.values()) == [LAYERS]
+    assert (machine.launches(), tilewright.counts().fallbacks) == (LAYERS, {})
 
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])

@@ -9,28 +9,28 @@ from types import ModuleType
 
 
 class _Watcher(importlib.abc.MetaPathFinder):
-    def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
-        self._name = name
+    def __init__(self, wants: Callable[[str], bool], callback: Callable[[ModuleType], None]) -> None:
+        self._wants = wants
         self._callback = callback
-        self._is_searching = False
+        self._sought: set[str] = set()
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if fullname != self._name or self._is_searching:
+        if not self._wants(fullname) or fullname in self._sought:
             return None
-        self._is_searching = True
+        self._sought.add(fullname)
         try:
             spec = importlib.util.find_spec(fullname)
         finally:
-            self._is_searching = False
+            self._sought.discard(fullname)
         if spec is None or spec.loader is None:
             return spec
         execute = spec.loader.exec_module
 
         def execute_and_report(module: ModuleType) -> None:
             execute(module)
-            if module.__name__ == self._name:  # a loader may serve many modules
+            if module.__name__ == fullname:  # a loader may serve many modules
                 self._callback(module)
 
         spec.loader.exec_module = execute_and_report  # type: ignore[method-assign]
@@ -42,4 +42,12 @@ def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
     if module := sys.modules.get(name):
         callback(module)
     else:
-        sys.meta_path.insert(0, _Watcher(name, callback))
+        sys.meta_path.insert(0, _Watcher(name.__eq__, callback))
+
+
+def whenever_imported(packages: tuple[str, ...], callback: Callable[[ModuleType], None]) -> None:
+    """Calls `callback` with each module whose name starts so, now or once it is loaded."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith(packages):
+            callback(module)
+    sys.meta_path.insert(0, _Watcher(lambda name: name.startswith(packages), callback))

@@ -53,10 +53,10 @@ def _ask_of_attention(
 
 
 @functools.lru_cache(maxsize=256)
-def _ask_of_rotary(dtype: torch.dtype, heads: int, head_dim: int) -> str | None:
+def _ask_of_rotary(dtype: torch.dtype, heads: int, head_dim: int, across_heads: bool) -> str | None:
     return _ask(
-        f"rotary batch=1 seq_len=1 heads={heads} kv_heads=0 head_dim={head_dim} "
-        f"rotary_dim={head_dim // 2} dtype={dtype_name(dtype)}"
+        f"rotary batch=1 seq_len=1 heads={heads} kv_heads=0 head_dim={head_dim} rotary_dim=0 "
+        f"dtype={dtype_name(dtype)} norm=rms across_heads={across_heads:d}"
     )
 
 
@@ -65,10 +65,15 @@ def _ask_while_tracing(op: str, *facts: Any) -> str | None:
     return _ask_of_attention(*facts) if op == "attention" else _ask_of_rotary(*facts)
 
 
+def fixed(number: Any) -> Any:
+    """Compiled code is then kept for this number alone."""
+    if number is None or not torch.compiler.is_dynamo_compiling():
+        return number
+    return torch.fx.experimental.symbolic_shapes.guard_scalar(number)
+
+
 def _traced(op: str, dtype: torch.dtype, *numbers: float | None) -> str | None:
-    """The compiled code is then kept for these numbers alone."""
-    fixed = torch.fx.experimental.symbolic_shapes.guard_scalar
-    return _ask_while_tracing(op, dtype, *[x if x is None else fixed(x) for x in numbers])
+    return _ask_while_tracing(op, dtype, *[fixed(x) for x in numbers])
 
 
 @torch.compiler.assume_constant_result  # type: ignore[misc]
@@ -129,13 +134,13 @@ def attempt_flex(run: Callable[[], Any], query: Tensor, key: Tensor, value: Tens
         return f"an error of the kernels: {str(error).partition(chr(10))[0]}"
 
 
-def rotary_refusal(x: Tensor) -> str | None:
-    """For a [batch, tokens, heads, head_dim] tensor that has passed the gate, and turns whole."""
+def rotary_refusal(x: Tensor, across_heads: bool) -> str | None:
+    """For a [batch, tokens, heads, head_dim] tensor that has passed the gate."""
     if refusal := device_refusal(x):
         return refusal
     if torch.compiler.is_dynamo_compiling():
-        return _traced("rotary", x.dtype, x.size(2), x.size(3))
-    return _ask_of_rotary(x.dtype, x.size(2), x.size(3))
+        return _traced("rotary", x.dtype, x.size(2), x.size(3), across_heads)
+    return _ask_of_rotary(x.dtype, x.size(2), x.size(3), across_heads)
 
 
 def refusal_after(error: Exception, tensor: Tensor) -> str:

@@ -13,27 +13,28 @@ from torch.nn.attention import flex_attention as torch_flex
 
 from tilewright import _flex_attention
 from tilewright._counts import note_fallback
-from tilewright._integrations import flex, flux, gate, imports, limits, sdpa
+from tilewright._integrations import flex, gate, imports, limits, sdpa
+from tilewright._integrations.prologue import probing, sites
 
 _Function = Callable[..., Tensor]
 
 
 class _Swap:
-    """A module's function, and what stands in for it while any patch is active.
+    """A module's or a class's function, and what stands in for it while any patch is active.
 
     Another library's wrapper is neither covered nor removed: under context parallelism, each rank
     would attend to its own shard alone. Such a wrapper may keep our replacement after the patch has
     ended, so a replacement acts only while one is active.
     """
 
-    def __init__(self, module: ModuleType, name: str, original: _Function, ours: _Function):
+    def __init__(self, module: object, name: str, original: _Function, ours: _Function):
         self.module, self.name, self.original, self.ours = module, name, original, ours
 
     def is_foreign(self) -> bool:
         return getattr(self.module, self.name) not in (self.original, self.ours)
 
     def set(self, is_on: bool) -> None:
-        if not self.is_foreign():
+        if getattr(self.module, self.name) is (self.original if is_on else self.ours):
             setattr(self.module, self.name, self.ours if is_on else self.original)
 
 
@@ -66,6 +67,8 @@ _others = [
     _Swap(torch_flex, "flex_attention", _flex_attention.original, flex.flex_attention),
     _Swap(torch_flex, "flex_attention_hop", flex.original_op, flex.flex_attention_op),
 ]
+_methods: list[_Swap] = []  # of the libraries' norms and attention layers
+_unsearched: list[ModuleType] = []
 
 
 def is_sdpa_wrapped() -> bool:
@@ -81,7 +84,9 @@ def is_sdpa_wrapped() -> bool:
 def _apply() -> None:
     sdpa.patched_precision = _active[-1].precision if _active else None
     _sdpa.set(bool(_active) and _observed_calls == 0)
-    for swap in _others:
+    while _active and _unsearched:
+        _methods.extend(_Swap(*site) for site in sites.find(_unsearched.pop()))
+    for swap in (*_others, *_methods):
         swap.set(bool(_active))
 
 
@@ -119,21 +124,9 @@ def _keep_causal_bias_working(module: ModuleType) -> None:
     module.CausalBias.__torch_function__ = classmethod(__torch_function__)
 
 
-def _add_flux(module: ModuleType) -> None:
-    original: Any = getattr(module, flux.FUNCTION, None)
-    if not flux.is_original(original):
-        return
-
-    def apply_rotary_emb(*args: Any, **kwargs: Any) -> Tensor:
-        if sdpa.patched_precision is not None:
-            out = flux.attempt(*args, **kwargs)
-            if not isinstance(out, str):
-                return out
-            note_fallback(out)
-        return original(*args, **kwargs)
-
+def _add_methods(module: ModuleType) -> None:
     with _lock:
-        _others.append(_Swap(module, flux.FUNCTION, original, apply_rotary_emb))
+        _unsearched.append(module)
         _apply()
 
 
@@ -165,7 +158,7 @@ class Patch:
 
 
 def patch(precision: str = "exact") -> Patch:
-    """Swaps in tilewright for PyTorch's SDPA and flex_attention, and for Flux's rotary.
+    """Swaps in tilewright for PyTorch's SDPA and flex_attention, and for models' norms and rotary.
 
     It takes effect at once, on every thread. `with tilewright.patch():` ends it with the block.
     Of several active patches, the newest sets the precision. A function that another library has
@@ -175,4 +168,4 @@ def patch(precision: str = "exact") -> Patch:
 
 
 imports.when_imported("torch.nn.attention.bias", _keep_causal_bias_working)
-imports.when_imported(flux.MODULE, _add_flux)
+imports.whenever_imported(probing.LIBRARIES, _add_methods)

@@ -52,6 +52,21 @@ class AttentionSizes final : public SizeReader {
     return kKvLen;
   }
 
+  // The longest come first, since their configs serve short problems better than the reverse.
+  [[nodiscard]] std::vector<CallSizes> typical() const override {
+    constexpr std::int64_t kDecodedKeys = 4096;
+    std::vector<CallSizes> all;
+    for (const std::int64_t queries : {16384, 4096, 1536, 512, 160, 48, 16, 8, 4, 1}) {
+      for (const std::int64_t batch : {1, 16}) {
+        const std::int64_t keys = queries <= kMostDecodedQueries ? kDecodedKeys : queries;
+        const std::int64_t packed = family_.packed ? batch : 0;
+        all.push_back({batch, queries, keys, packed * queries,
+                       packed * (family_.page_size > 0 ? queries : keys)});
+      }
+    }
+    return all;
+  }
+
   [[nodiscard]] CallSizes end_of_range(const CallSizes& sizes) const override {
     CallSizes end = SizeReader::end_of_range(sizes);
     end[kTotalKvTokens] = end[kTotalTokens];  // no choice depends on its own value

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <span>
+#include <utility>
 
 #include "core/error.h"
 #include "ops/tensor_check.h"
@@ -15,6 +16,28 @@ namespace {
 
 // A double holds every whole number up to this.
 constexpr std::int64_t kMostExact = std::int64_t{1} << 53;
+
+// An axis whose stride the kernel is not given must follow from the one after it.
+void check_strides(const Tensor& declared, const TensorView& tensor, int unit) {
+  std::int64_t dense = 1;
+  for (std::size_t axis = tensor.rank; axis-- > 0;) {
+    const std::int64_t size = tensor.shape[axis];
+    const std::int64_t stride = size > 1 || declared.strided[axis] ? tensor.strides[axis] : dense;
+    const bool is_last = std::cmp_equal(axis + 1, tensor.rank);
+    if (declared.strided[axis] && size > 1 && stride != dense &&
+        (stride < 0 || (!is_last && stride % unit != 0))) {
+      throw Error(ErrorKind::usage,
+                  "stride {} of {} must be a multiple of {} and not negative, but is {}", axis,
+                  declared.name, is_last ? 1 : unit, stride);
+    }
+    if ((!declared.strided[axis] && stride != dense) ||
+        __builtin_mul_overflow(stride, size, &dense)) {
+      throw Error(ErrorKind::usage, "{} must be contiguous, but its stride {} is {}", declared.name,
+                  axis, stride);
+    }
+  }
+  if (declared.role != Role::input) expect_writable(declared.name, tensor);
+}
 
 }  // namespace
 
@@ -70,7 +93,6 @@ SizeValues Binding::check(const Arguments& arguments) const {
   return sizes;
 }
 
-// The kernel is given a pointer and no strides.
 void Binding::check_tensor(std::size_t slot, const TensorView& tensor,
                            const SizeValues& sizes) const {
   const Tensor& declared = manifest_->tensors[slot];
@@ -95,14 +117,7 @@ void Binding::check_tensor(std::size_t slot, const TensorView& tensor,
     throw Error(ErrorKind::usage, "{} must be memory aligned to {} bytes, but starts at {}",
                 declared.name, alignment, tensor.data);
   }
-  std::int64_t stride = 1;
-  for (std::size_t axis = rank; axis-- > 0;) {
-    if ((shape[axis] > 1 && tensor.strides[axis] != stride) ||
-        __builtin_mul_overflow(stride, shape[axis], &stride)) {
-      throw Error(ErrorKind::usage, "{} must be contiguous, but its stride {} is {}", declared.name,
-                  axis, tensor.strides[axis]);
-    }
-  }
+  check_strides(declared, tensor, alignment / dtype_bytes(dtype));
 }
 
 double Binding::number_of(std::size_t scalar, const Arguments& arguments,
@@ -111,6 +126,9 @@ double Binding::number_of(std::size_t scalar, const Arguments& arguments,
   const std::int64_t most = declared.dtype == DType::int32 ? INT32_MAX : kMostExact;
   if (const std::optional<Formula>& formula = scalars_[scalar]) {
     return static_cast<double>(formula->within(-most - 1, most, sizes));
+  }
+  if (const std::optional<Axis>& of = declared.stride_of) {
+    return static_cast<double>(arguments.tensors[of->slot].strides[of->axis]);
   }
   const double given = arguments.scalars[declared.slot];
   const bool fits = given == std::trunc(given) && given >= static_cast<double>(-most - 1) &&

@@ -35,10 +35,6 @@ class Binding {
   };
 
  private:
-  struct Place {
-    std::size_t slot;
-    std::size_t axis;
-  };
   struct Expected {
     DType dtype;
     std::vector<Formula> shape;
@@ -49,7 +45,7 @@ class Binding {
                                  const SizeValues& sizes) const;
 
   const Manifest* manifest_;
-  std::vector<Place> places_;  // of each size
+  std::vector<Axis> places_;  // of each size
   std::vector<Expected> tensors_;
   std::vector<std::optional<Formula>> scalars_;
 };

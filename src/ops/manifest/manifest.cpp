@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "ops/tensor_check.h"
 
 namespace tilewright::manifest {
 namespace {
@@ -74,6 +75,21 @@ std::pair<double, double> Manifest::range_of(const Tensor& tensor, const Problem
 std::int64_t Manifest::evaluate(const Formula& formula, const Problem& problem, std::int64_t least,
                                 std::int64_t most) const {
   return formula.bound(constants(problem), sizes).within(least, most, sizes_of(problem));
+}
+
+std::vector<std::int64_t> Manifest::trial_strides(std::size_t slot, const Problem& problem) const {
+  const Tensor& tensor = tensors.at(slot);
+  const std::int64_t unit = std::max(1, tensor.alignment / dtype_bytes(dtype_of(tensor, problem)));
+  std::vector<std::int64_t> strides(tensor.shape.size());
+  std::int64_t stride = 1;
+  for (std::size_t axis = strides.size(); axis-- > 0;) {
+    // Each tensor has gaps of its own, so that taking another's stride shows.
+    const std::int64_t step = axis + 1 == strides.size() ? 1 : unit;
+    if (tensor.strided[axis]) stride = (stride / step + 1 + static_cast<std::int64_t>(slot)) * step;
+    strides[axis] = stride;
+    stride *= evaluate(tensor.shape[axis], problem, 0, kMaxSize);
+  }
+  return strides;
 }
 
 }  // namespace tilewright::manifest

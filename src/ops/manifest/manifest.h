@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <cstddef>
 #include <cstdint>
 #include <nlohmann/json_fwd.hpp>
@@ -31,15 +32,23 @@ struct Tensor {
   std::vector<Formula> shape{};
   Role role = Role::input;
   int alignment = 0;
-  std::vector<Bound> range{};  // none or two: where a tuning draws its values
+  std::vector<Bound> range{};       // none or two: where a tuning draws its values
+  std::bitset<kMaxRank> strided{};  // the axes whose strides the kernel is given
+};
+
+struct Axis {
+  std::size_t slot, axis;
 };
 
 struct Scalar {
   std::string name;
   DType dtype;
-  std::optional<Formula> value{};  // without one, the caller passes it
-  std::size_t slot = 0;            // of those that the caller passes
-  double example = 0;              // what a tuning passes
+  std::optional<Formula> value{};
+  std::optional<Axis> stride_of{};
+  std::size_t slot = 0;  // of those that the caller passes
+  double example = 0;    // what a tuning passes
+
+  [[nodiscard]] bool is_passed() const { return !value && !stride_of; }
 };
 
 // A parameter of the kernel's function.
@@ -82,6 +91,9 @@ struct Manifest {
   // A number for each constant, with a flag for each of a word's choices.
   [[nodiscard]] Parameters constants(const Problem& problem) const;
   [[nodiscard]] SizeValues sizes_of(const Problem& problem) const;
+  // What checks and tunings use: with gaps wherever the kernel claims to take them.
+  [[nodiscard]] std::vector<std::int64_t> trial_strides(std::size_t slot,
+                                                        const Problem& problem) const;
   // Of a tensor that has one.
   [[nodiscard]] std::pair<double, double> range_of(const Tensor& tensor,
                                                    const Problem& problem) const;

@@ -118,10 +118,11 @@ CheckCase ManifestOp::check_case(const Problem& problem, const Config& config,
   for (std::size_t slot = 0; const Tensor& tensor : manifest().tensors) {
     if (!tensor.range.empty()) made.ranges[slot] = manifest().range_of(tensor, made.problem);
     if (tensor.role == Role::inout) made.inouts.push_back(slot);
+    made.strides[slot] = manifest().trial_strides(slot, made.problem);
     made.limits[slot++] = {manifest().rtol, manifest().atol};
   }
   for (const Scalar& scalar : manifest().scalars) {
-    if (!scalar.value) made.scalars.at(scalar.slot) = scalar.example;
+    if (scalar.is_passed()) made.scalars.at(scalar.slot) = scalar.example;
   }
   return made;
 }

@@ -202,7 +202,11 @@ class Reader {
       const Field root(named);
       const Field arguments = root.at("arguments");
       const Field argument = arguments.at(name);
-      argument.find("shape") ? read_tensor(argument) : read_scalar(argument);
+      if (argument.find("shape")) {
+        read_tensor(argument);
+      } else {
+        argument.find("stride") ? read_stride(argument) : read_scalar(argument);
+      }
     }
     check_tensors();
   }
@@ -259,13 +263,34 @@ class Reader {
     }
   }
 
+  void read_stride(const Field& field) {
+    allow_only(field, fmt::format("arguments.{}", field.name()), {"name", "dtype", "stride"});
+    if (lower_case(field.at("dtype").text()) != "int64")
+      field.at("dtype").refuse("int64 for a stride");
+    const Field stride = field.at("stride");
+    const auto parts = elements(stride, 2, 2);
+    const auto tensor =
+        std::ranges::find(manifest_.tensors, lower_case(parts[0].text()), &Tensor::name);
+    if (tensor == manifest_.tensors.end() || tensor->role == Role::output) {
+      parts[0].refuse("the name of an earlier input or inout");
+    }
+    const auto axis = static_cast<std::size_t>(parts[1].integer(0, std::ssize(tensor->shape) - 1));
+    tensor->strided.set(axis);
+    const auto slot = static_cast<std::size_t>(tensor - manifest_.tensors.begin());
+    manifest_.arguments.push_back({false, manifest_.scalars.size()});
+    manifest_.scalars.push_back(
+        {.name = std::string(field.name()), .dtype = DType::int64, .stride_of = Axis{slot, axis}});
+  }
+
   void read_scalar(const Field& field) {
     const std::string where = fmt::format("arguments.{}", field.name());
     const std::optional<Field> value = field.find("value");
     const std::optional<Field> example = field.find("example");
     if (value.has_value() == example.has_value()) {
-      allow_only(field, where, {"name", "dtype", "shape", "value", "example", "role", "range"});
-      throw Error(ErrorKind::usage, "'{}' needs one of 'shape', 'value' and 'example'", where);
+      allow_only(field, where,
+                 {"name", "dtype", "shape", "value", "stride", "example", "role", "range"});
+      throw Error(ErrorKind::usage, "'{}' needs one of 'shape', 'value', 'stride' and 'example'",
+                  where);
     }
     allow_only(field, where, {"name", "dtype", "value", "example"});
     const std::optional<Choice> dtype = dtype_choice(lower_case(field.at("dtype").text()));

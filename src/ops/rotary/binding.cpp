@@ -1,6 +1,7 @@
 #include "ops/rotary/binding.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/error.h"
@@ -30,7 +31,68 @@ void expect_outputs_apart(const Shape& family, const Arguments& arguments) {
   }
 }
 
+kernel::Rows bind_table(const Shape& family, const char* name, const TensorView& table,
+                        std::int64_t batch, std::int64_t positions) {
+  const int bytes = alignment(family, family.table_dtype);
+  if (table.rank != 4) {
+    expect_tensor(name, table, family.table_dtype, {positions, 1, family.table_columns()}, bytes);
+    return rows_of(table);
+  }
+  const bool is_shared = table.shape[0] == 1;
+  expect_tensor(name, table, family.table_dtype,
+                {is_shared ? 1 : batch, positions, 1, family.table_columns()}, bytes);
+  kernel::Rows rows = rows_of(table);
+  if (is_shared) rows.batch_stride = 0;
+  return rows;
+}
+
+void bind_tables(const Shape& family, const Arguments& arguments, kernel::RotaryParameters& p) {
+  const auto& tensors = arguments.tensors;
+  const std::int64_t batch = tensors[kQ].shape[0];
+  const std::int64_t seq_len = tensors[kQ].shape[1];
+  const std::int64_t positions = tensors[kCos].shape[tensors[kCos].rank == 4 ? 1 : 0];
+  p.cos = bind_table(family, "cos", tensors[kCos], batch, positions);
+  if (!family.complex_tables) p.sin = bind_table(family, "sin", tensors[kSin], batch, positions);
+  p.positions = static_cast<int>(positions);
+  if (family.position_ids) {
+    const TensorView& ids = tensors[kPositionIds];
+    expect_tensor("position_ids", ids, DType::int64, {batch, seq_len});
+    p.position_ids = static_cast<const kernel::i64*>(ids.data);
+    p.position_ids_stride = ids.strides[0];
+  } else if (positions < seq_len) {
+    throw Error(ErrorKind::usage, "cos must have a row for each of {} tokens, but has {}", seq_len,
+                positions);
+  }
+}
+
+void bind_norm(const Shape& family, const Arguments& arguments, kernel::RotaryParameters& p) {
+  const auto optional = [&](const char* name, Slot slot, int heads) {
+    const TensorView& tensor = arguments.tensors.at(slot);
+    if (tensor.rank == 0) return kernel::Elements{};
+    const DType dtype = tensor.dtype == DType::fp32 ? DType::fp32 : family.dtype;
+    expect_tensor(name, tensor, dtype, {family.norm_width(heads)}, alignment(family, dtype));
+    return elements_of(tensor);
+  };
+  p.affine[0] = {optional("q_norm", kQNorm, family.heads),
+                 optional("q_bias", kQBias, family.heads)};
+  p.affine[1] = {optional("k_norm", kKNorm, family.kv_heads),
+                 optional("k_bias", kKBias, family.kv_heads)};
+  check_norm_scalars(arguments);
+  p.eps = static_cast<float>(arguments.scalars[kEps]);
+  p.weight_offset = static_cast<float>(arguments.scalars[kWeightOffset]);
+}
+
 }  // namespace
+
+void check_norm_scalars(const Arguments& arguments) {
+  const double eps = arguments.scalars[kEps];
+  if (eps < 0 || !std::isfinite(static_cast<float>(eps))) {
+    throw Error(ErrorKind::usage, "norm_eps must be finite and not negative, not {}", eps);
+  }
+  if (const double offset = arguments.scalars[kWeightOffset]; offset != 0 && offset != 1) {
+    throw Error(ErrorKind::usage, "weight_offset must be 0 or 1, not {}", offset);
+  }
+}
 
 int widest_vector(const Shape& family) {
   return std::gcd(kVectorBytes / dtype_bytes(family.dtype),
@@ -54,12 +116,6 @@ kernel::RotaryParameters bind(const Shape& family, const Arguments& arguments) {
     if (is_written) expect_writable(name, tensor);
     return rows_of(tensor);
   };
-  const auto table = [&](const char* name, Slot slot) {
-    expect_tensor(name, tensors.at(slot), family.table_dtype,
-                  {tensors[kCos].shape[0], 1, family.table_columns()},
-                  alignment(family, family.table_dtype));
-    return rows_of(tensors.at(slot));
-  };
 
   kernel::RotaryParameters p{};
   p.q = turned("q", kQ, family.heads, family.in_place);
@@ -69,18 +125,8 @@ kernel::RotaryParameters bind(const Shape& family, const Arguments& arguments) {
     p.k_out = family.in_place ? p.k : turned("k_out", kKOut, family.kv_heads, true);
   }
   expect_outputs_apart(family, arguments);
-  p.cos = table("cos", kCos);
-  p.sin = table("sin", kSin);
-  p.positions = static_cast<int>(tensors[kCos].shape[0]);
-  if (family.position_ids) {
-    const TensorView& ids = tensors[kPositionIds];
-    expect_tensor("position_ids", ids, DType::int64, {batch, seq_len});
-    p.position_ids = static_cast<const kernel::i64*>(ids.data);
-    p.position_ids_stride = ids.strides[0];
-  } else if (p.positions < seq_len) {
-    throw Error(ErrorKind::usage, "cos must have a row for each of {} tokens, but has {}", seq_len,
-                p.positions);
-  }
+  if (family.rotary_dim > 0) bind_tables(family, arguments, p);
+  if (family.norm != Norm::none) bind_norm(family, arguments, p);
   check_tokens(batch * seq_len);
   p.tokens = static_cast<int>(batch * seq_len);
   p.seq_len = kernel::Divisor::of(std::max(1, static_cast<int>(seq_len)));

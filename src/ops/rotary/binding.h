@@ -11,6 +11,8 @@ int widest_vector(const Shape& family);
 // Refuses more than the kernel can number.
 void check_tokens(std::int64_t tokens);
 
+void check_norm_scalars(const Arguments& arguments);
+
 // Checks a call's arguments against its family. Tensors must be aligned to the widest vector, so
 // that what is accepted does not depend on the config.
 kernel::RotaryParameters bind(const Shape& family, const Arguments& arguments);

@@ -4,6 +4,14 @@
 
 namespace tilewright::rotary {
 
+ErrorLimit error_limit_of(const Shape& family) {
+  if (family.norm == Norm::none) return {};
+  const double unit = family.dtype == DType::bf16   ? 0x1p-7
+                      : family.dtype == DType::fp16 ? 0x1p-10
+                                                    : 0x1p-16;
+  return {.rtol = 2 * unit, .atol = 32 * unit, .span_l1 = unit};
+}
+
 CheckCase check_case_of(const Problem& problem) {
   constexpr int kMostElements = 1 << 20;
   const Shape family(problem);
@@ -14,6 +22,10 @@ CheckCase check_case_of(const Problem& problem) {
   made.problem.values["seq_len"] = seq_len;
   made.ranges[kPositionIds] = {0, seq_len};
   made.inouts = {kQ, kK};
+  for (const Slot slot : {kQ, kK, kQOut, kKOut}) made.limits[slot] = error_limit_of(family);
+  for (const Slot slot : {kQNorm, kKNorm}) made.ranges[slot] = {-0.5, 0.5};
+  made.scalars[kEps] = 0.25;  // large enough to show
+  made.scalars[kWeightOffset] = 1;
   return made;
 }
 
@@ -34,7 +46,16 @@ ReferenceKernel reference_kernel_of(const Shape& family, const Gpu& gpu) {
           .head_dim = family.head_dim,
           .pairs = family.rotary_dim,
           .interleaved = family.interleaved,
-          .wide_tables = family.wide_tables};
+          .wide_tables = family.wide_tables,
+          .complex_tables = family.complex_tables,
+          .has_norm = family.norm != Norm::none,
+          .centres = family.norm == Norm::layer,
+          .across_heads = family.across_heads,
+          .rounds_twice = family.rounds_twice,
+          .weight = elements_of(call.tensors[slot == kQ ? kQNorm : kKNorm]),
+          .bias = elements_of(call.tensors[slot == kQ ? kQBias : kKBias]),
+          .eps = static_cast<float>(call.scalars[kEps]),
+          .weight_offset = static_cast<float>(call.scalars[kWeightOffset])};
       kernel.launch(in.shape[2] * parameters.tokens, &parameters, stream);
     }
   };

@@ -5,6 +5,10 @@
 
 namespace tilewright::rotary {
 
+// Rotary alone must be exact. A norm sums in its own order, which can move a value by one rounding.
+// This holds for weights near 1, and inputs and tables that are normal.
+ErrorLimit error_limit_of(const Shape& family);
+
 // See Op::check_case.
 CheckCase check_case_of(const Problem& problem);
 

@@ -1,8 +1,10 @@
 #include "ops/rotary/rotary.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/error.h"
+#include "core/names.h"
 #include "ops/rotary/binding.h"
 #include "ops/rotary/check.h"
 #include "ops/rotary/plan.h"
@@ -11,9 +13,9 @@
 namespace tilewright::rotary {
 namespace {
 
-constexpr int kLaunchVersion = 1;
+constexpr int kLaunchVersion = 2;
 constexpr int kMaxHeads = 4096;
-constexpr int kMaxHeadDim = 4096;
+constexpr int kMaxHeadDim = 32768;
 
 Keys rotary_keys() {
   return Keys({
@@ -25,15 +27,43 @@ Keys rotary_keys() {
        .most = kMaxSize},
       {.name = "heads", .aliases = {"num_heads"}, .published_name = "num_heads", .most = kMaxHeads},
       {.name = "head_dim", .least = 2, .most = kMaxHeadDim},
-      {.name = "rotary_dim", .most = kMaxHeadDim / 2},
+      {.name = "rotary_dim", .least = 0, .most = kMaxHeadDim / 2},
       dtype_key({DType::bf16, DType::fp16, DType::fp32}),
       {.name = "kv_heads", .least = 0, .most = kMaxHeads, .fallback_key = "heads"},
-      flag_key("fp32_tables"),
+      flag_key("fp32_tables", "complex_tables"),
       flag_key("interleaved"),
       flag_key("in_place"),
       flag_key("position_ids"),
       flag_key("wide_tables"),
+      flag_key("complex_tables"),
+      {.name = "norm", .choices = {{"none"}, {"rms"}, {"layer"}}, .fallback = "none"},
+      flag_key("across_heads"),
+      flag_key("rounds_twice"),
   });
+}
+
+void check_tables(const Problem& problem, const Shape& shape) {
+  if (shape.complex_tables && shape.wide_tables) {
+    throw Error(ErrorKind::usage,
+                "complex_tables have a column for each pair, so they are not wide_tables");
+  }
+  if (shape.rotary_dim > 0) return;
+  if (shape.norm == Norm::none)
+    throw Error(ErrorKind::usage, "rotary_dim can be 0 only with a norm");
+  for (const char* flag :
+       {"fp32_tables", "interleaved", "position_ids", "wide_tables", "complex_tables"}) {
+    if (problem.flag(flag)) throw Error(ErrorKind::usage, "{} needs a rotary_dim above 0", flag);
+  }
+}
+
+void check_norm(const Shape& shape) {
+  if (shape.norm == Norm::none && (shape.across_heads || shape.rounds_twice)) {
+    throw Error(ErrorKind::usage, "across_heads and rounds_twice need norm=rms or norm=layer");
+  }
+  if (const int width = shape.norm_width(std::max(shape.heads, shape.kv_heads));
+      width > kMaxHeadDim) {
+    throw Error(ErrorKind::usage, "a norm takes at most {} channels, not {}", kMaxHeadDim, width);
+  }
 }
 
 class RotarySizes final : public SizeReader {
@@ -57,6 +87,10 @@ class RotaryOp final : public Op {
 
   [[nodiscard]] std::unique_ptr<SizeReader> size_reader(const Problem& family) const override {
     return std::make_unique<RotarySizes>(keys(), family);
+  }
+
+  void check_scalars(const Problem& /*problem*/, const Arguments& arguments) const override {
+    check_norm_scalars(arguments);
   }
 
   [[nodiscard]] std::unique_ptr<Plan> load(const Problem& problem, const Config& config,
@@ -87,11 +121,19 @@ class RotaryOp final : public Op {
       const std::vector<std::int64_t> sizes{shape.batch, shape.seq_len, heads, shape.head_dim};
       all.push_back({in, name, shape.dtype, sizes, shape.in_place});
       if (!shape.in_place) all.push_back({out, name + "_out", shape.dtype, sizes, true});
+      if (shape.norm == Norm::none) return;
+      const std::vector<std::int64_t> width{shape.norm_width(heads)};
+      all.push_back({in == kQ ? kQNorm : kKNorm, name + "_norm", shape.dtype, width});
+      if (shape.norm != Norm::layer) return;
+      all.push_back({in == kQ ? kQBias : kKBias, name + "_bias", shape.dtype, width});
     };
     add_turned(kQ, kQOut, "q", shape.heads);
     if (shape.kv_heads > 0) add_turned(kK, kKOut, "k", shape.kv_heads);
-    all.push_back({kCos, "cos", shape.table_dtype, {shape.seq_len, 1, shape.table_columns()}});
-    all.push_back({kSin, "sin", shape.table_dtype, {shape.seq_len, 1, shape.table_columns()}});
+    if (shape.rotary_dim > 0) {
+      const std::vector<std::int64_t> sizes{shape.seq_len, 1, shape.table_columns()};
+      all.push_back({kCos, "cos", shape.table_dtype, sizes});
+      if (!shape.complex_tables) all.push_back({kSin, "sin", shape.table_dtype, sizes});
+    }
     if (shape.position_ids) {
       all.push_back({kPositionIds, "position_ids", DType::int64, {shape.batch, shape.seq_len}});
     }
@@ -101,8 +143,9 @@ class RotaryOp final : public Op {
   [[nodiscard]] Work work(const Problem& problem) const override {
     const Shape shape(problem);
     const double rows = 1.0 * shape.batch * shape.seq_len * (shape.heads + shape.kv_heads);
-    const int channels = shape.in_place ? 2 * shape.rotary_dim : shape.head_dim;
-    return {.operations = 6 * rows * shape.rotary_dim,
+    const bool has_norm = shape.norm != Norm::none;
+    const int channels = shape.in_place && !has_norm ? 2 * shape.rotary_dim : shape.head_dim;
+    return {.operations = rows * (6 * shape.rotary_dim + (has_norm ? 4 * shape.head_dim : 0)),
             .bytes = 2 * rows * channels * dtype_bytes(shape.dtype)};
   }
 
@@ -114,6 +157,8 @@ class RotaryOp final : public Op {
       throw Error(ErrorKind::usage, "rotary_dim counts pairs, so it is at most {} here, not {}",
                   shape.head_dim / 2, shape.rotary_dim);
     }
+    check_tables(problem, shape);
+    check_norm(shape);
   }
 
   [[nodiscard]] Parameters constants(const Problem& problem) const override {
@@ -129,6 +174,11 @@ class RotaryOp final : public Op {
             {"in_place", shape.in_place},
             {"position_ids", shape.position_ids},
             {"wide_tables", shape.wide_tables},
+            {"complex_tables", shape.complex_tables},
+            {"has_norm", shape.norm != Norm::none},
+            {"centres", shape.norm == Norm::layer},
+            {"across_heads", shape.across_heads},
+            {"rounds_twice", shape.rounds_twice},
             {"widest_vector", widest_vector(shape)}};
   }
 
@@ -145,11 +195,16 @@ Shape::Shape(const Problem& problem)
       head_dim(problem.size("head_dim")),
       rotary_dim(problem.size("rotary_dim")),
       dtype(parse_dtype(problem.text("dtype"))),
-      table_dtype(problem.flag("fp32_tables") ? DType::fp32 : dtype),
+      table_dtype(problem.flag("fp32_tables") || problem.flag("complex_tables") ? DType::fp32
+                                                                                : dtype),
       interleaved(problem.flag("interleaved")),
       in_place(problem.flag("in_place")),
       position_ids(problem.flag("position_ids")),
-      wide_tables(problem.flag("wide_tables")) {}
+      wide_tables(problem.flag("wide_tables")),
+      complex_tables(problem.flag("complex_tables")),
+      norm(parse_name<Norm>(problem.text("norm", "none"), "norm")),
+      across_heads(problem.flag("across_heads")),
+      rounds_twice(problem.flag("rounds_twice")) {}
 
 const Op& op() {
   static const RotaryOp instance;

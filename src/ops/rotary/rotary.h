@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string_view>
 
 #include "ops/op.h"
 
@@ -10,18 +12,35 @@ namespace tilewright::rotary {
 enum Slot : std::uint8_t {
   kQ,            // [batch, seq_len, heads, head_dim]
   kK,            // [batch, seq_len, kv_heads, head_dim]; absent when kv_heads is 0
-  kCos,          // [positions, 1, rotary_dim]; wide_tables: [positions, 1, 2 * rotary_dim]
-  kSin,          // as cos
+  kCos,          // [positions, 1, rotary_dim]; wide_tables: twice as wide;
+                 // either may have a first axis for the batch; absent when rotary_dim is 0
+  kSin,          // as cos; absent with complex_tables, where cos is twice as wide and holds both
   kQOut,         // as q; absent when in place
   kKOut,         // as k; absent when in place
   kPositionIds,  // position_ids: int64 [batch, seq_len], rows of the tables
+  kQNorm,  // norm: [head_dim], or [heads * head_dim] across heads; of q's dtype or fp32; optional
+  kKNorm,  // the same for k
+  kQBias,  // norm=layer: as the weights
+  kKBias,
 };
+
+// Slots of Arguments::scalars.
+enum Scalar : std::uint8_t { kEps, kWeightOffset };
+
+enum class Norm : std::uint8_t { none, rms, layer };
+constexpr std::array<std::string_view, 3> names_of(Norm) { return {"none", "rms", "layer"}; }
 
 // A problem's keys, typed and with their defaults.
 struct Shape {
   explicit Shape(const Problem& problem);
 
-  [[nodiscard]] int table_columns() const { return wide_tables ? 2 * rotary_dim : rotary_dim; }
+  [[nodiscard]] int table_columns() const {
+    return wide_tables || complex_tables ? 2 * rotary_dim : rotary_dim;
+  }
+  // The channels that are normalised together, in a tensor of so many heads.
+  [[nodiscard]] int norm_width(int count) const {
+    return across_heads ? count * head_dim : head_dim;
+  }
 
   int batch, seq_len, heads, kv_heads, head_dim;
   int rotary_dim;  // pairs that turn; the other head_dim - 2 * rotary_dim channels are copied
@@ -32,6 +51,10 @@ struct Shape {
   bool interleaved;  // channel 2i pairs with 2i + 1, and not i with i + rotary_dim
   bool in_place, position_ids;
   bool wide_tables;  // a column for each channel that turns, and not for each pair
+  bool complex_tables;
+  Norm norm;
+  bool across_heads;
+  bool rounds_twice;  // to the dtype before the weight too, as Llama's code does
 };
 
 const Op& op();

@@ -30,10 +30,13 @@ class ManifestHarness final : public Harness {
     Random random(options.seed);
     Tensors tensors;
     for (const Buffer& buffer : op_->buffers(problem)) {
-      tensors[buffer.slot] = draw(buffer, problem, options.device, random);
+      Tensor& tensor = tensors[buffer.slot] = draw(buffer, problem, options.device, random);
+      if (manifest_->tensors[buffer.slot].strided.none()) continue;
+      const Sizes strides = manifest_->trial_strides(buffer.slot, problem);
+      tensor = torch::empty_strided(buffer.shape, strides, tensor.options()).copy_(tensor);
     }
     for (const manifest::Scalar& scalar : manifest_->scalars) {
-      if (!scalar.value) tensors.scalars.at(scalar.slot) = scalar.example;
+      if (scalar.is_passed()) tensors.scalars.at(scalar.slot) = scalar.example;
     }
     return tensors;
   }

@@ -1,5 +1,7 @@
 #include "worker/rotary/rotary.h"
 
+#include "libtorch/dispatcher.h"
+#include "ops/rotary/check.h"
 #include "worker/random.h"
 
 namespace tilewright::worker {
@@ -30,22 +32,49 @@ Tensor rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, const Shape
   return parts.size() == 1 ? parts.front() : torch::cat(parts, -1);
 }
 
-Tensors eager(const Shape& shape, const Tensors& inputs, bool fp64) {
+// The normalised values of q or k, in its dtype unless `fp64`.
+Tensor normalize(const Shape& shape, const Tensors& inputs, Slot slot, bool fp64) {
+  const Tensor& x = inputs[slot];
+  if (shape.norm == Norm::none) return x;
+  const Type wide = fp64 ? Type::fp64 : Type::fp32;
+  const auto mean = [](const Tensor& values) {
+    return torch::call("mean.dim", values, std::optional(Sizes{-1}), true);
+  };
+  Tensor y = (shape.across_heads ? x.flatten(2) : x).to(wide);
+  if (shape.norm == Norm::layer) y = y.sub(mean(y));
+  y = y.mul(torch::call("rsqrt", mean(y.square()).add(inputs.scalars[kEps])));
+  if (shape.rounds_twice && !fp64) y = y.to(x.type()).to(wide);
+  if (const Tensor& weight = inputs[slot == kQ ? kQNorm : kKNorm]; weight.defined()) {
+    y = y.mul(weight.to(wide).add(inputs.scalars[kWeightOffset]));
+  }
+  if (const Tensor& bias = inputs[slot == kQ ? kQBias : kKBias]; bias.defined()) y = y.add(bias);
+  return y.reshape(x.sizes()).to(fp64 ? wide : x.type());
+}
+
+// Each token's row of a table, to broadcast with q.
+Tensor rows_of(const Tensor& table, const Shape& shape, const Tensors& inputs) {
   const Tensor& q = inputs[kQ];
-  const auto rows_of = [&](const Tensor& table) {
-    const Tensor rows = shape.position_ids ? table.index_select(0, inputs[kPositionIds].flatten())
-                                                 .view({q.size(0), q.size(1), 1, -1})
-                                           : table.narrow(0, 0, q.size(1));
+  if (!shape.position_ids) return table.narrow(table.dim() - 3, 0, q.size(1));
+  return table.index_select(0, inputs[kPositionIds].flatten()).view({q.size(0), q.size(1), 1, -1});
+}
+
+Tensors eager(const Shape& shape, const Tensors& inputs, bool fp64) {
+  const auto table = [&](int which) {
+    if (shape.rotary_dim == 0) return Tensor();
+    const Tensor whole = shape.complex_tables ? inputs[kCos].slice(-1, which, Tensor::kEnd, 2)
+                                              : inputs[kCos + which];
+    const Tensor rows = rows_of(whole, shape, inputs);
     return fp64 ? rows.to(Type::fp64) : rows;
   };
-  const Tensor cos = rows_of(inputs[kCos]);
-  const Tensor sin = rows_of(inputs[kSin]);
-  const Type result = fp64 ? Type::fp64 : q.type();
+  const Tensor cos = table(0);
+  const Tensor sin = table(1);
+  const auto result_of = [&](Slot slot) {
+    const Tensor x = normalize(shape, inputs, slot, fp64);
+    return shape.rotary_dim == 0 ? x : rotate(x, cos, sin, shape).to(fp64 ? Type::fp64 : x.type());
+  };
   Tensors outputs;
-  outputs[q_result(shape)] = rotate(q, cos, sin, shape).to(result);
-  if (inputs[kK].defined()) {
-    outputs[k_result(shape)] = rotate(inputs[kK], cos, sin, shape).to(result);
-  }
+  outputs[q_result(shape)] = result_of(kQ);
+  if (inputs[kK].defined()) outputs[k_result(shape)] = result_of(kK);
   return outputs;
 }
 
@@ -77,8 +106,10 @@ class RotaryHarness final : public Harness {
 
   [[nodiscard]] std::vector<Output> outputs(const Problem& problem) const override {
     const Shape shape(problem);
-    std::vector<Output> outputs{{q_result(shape), "q", {}}};
-    if (shape.kv_heads != 0) outputs.push_back({k_result(shape), "k", {}});
+    const ErrorLimit limit = error_limit_of(shape);
+    const Tolerance tolerance{limit.rtol, limit.atol};
+    std::vector<Output> outputs{{q_result(shape), "q", tolerance}};
+    if (shape.kv_heads != 0) outputs.push_back({k_result(shape), "k", tolerance});
     return outputs;
   }
 
@@ -112,8 +143,15 @@ Tensors rotary_inputs(const Problem& problem, const InputOptions& options) {
   }
 
   const int positions = shape.seq_len + (shape.position_ids ? 100 : 0);
-  inputs[kCos] = normal({positions, 1, shape.table_columns()}, shape.table_dtype);
-  inputs[kSin] = normal({positions, 1, shape.table_columns()}, shape.table_dtype);
+  for (const Buffer& buffer : op().buffers(problem)) {
+    Tensor& tensor = inputs[buffer.slot];
+    if (buffer.slot == kCos || buffer.slot == kSin) {
+      tensor = normal({positions, 1, shape.table_columns()}, buffer.dtype);
+    } else if (buffer.slot >= kQNorm) {
+      tensor = random.uniform(buffer.shape, 0.5, 1.5, {type_of(buffer.dtype), options.device});
+    }
+  }
+  inputs.scalars[kEps] = 1e-6;
   if (shape.position_ids) {
     std::vector<Tensor> samples(shape.batch);
     for (Tensor& ids : samples) {

@@ -9,9 +9,9 @@ namespace tilewright::worker {
 // tables longer than the sequence.
 Tensors rotary_inputs(const Problem& problem, const InputOptions& options = {});
 
-// Eager PyTorch, which defines the op to the bit: kQOut and kKOut, or kQ and kK when in place. The
-// inputs stay as they are. With `fp64` nothing is rounded. Flags come from the problem, and sizes
-// from the tensors.
+// Eager PyTorch, which defines the op, and without a norm to the bit: kQOut and kKOut, or kQ and kK
+// when in place. The inputs stay as they are. With `fp64` nothing is rounded. Flags come from the
+// problem, and sizes from the tensors.
 Tensors rotary_reference(const Problem& problem, const Tensors& inputs, bool fp64 = false);
 
 const Harness& rotary_harness();

@@ -197,14 +197,38 @@ enum TwAttentionScalar {
 };
 
 enum TwRotaryTensor {
-  TW_ROTARY_Q = 0,            // [batch, seq_len, heads, head_dim]
-  TW_ROTARY_K = 1,            // [batch, seq_len, kv_heads, head_dim]; absent if kv_heads is 0
-  TW_ROTARY_COS = 2,          // [positions, 1, rotary_dim]; wide_tables: twice as wide
-  TW_ROTARY_SIN = 3,          // as cos
-  TW_ROTARY_Q_OUT = 4,        // as q; in_place: absent
-  TW_ROTARY_K_OUT = 5,        // as k; in_place: absent
-  TW_ROTARY_POSITION_IDS = 6  // position_ids: int64 [batch, seq_len]
+  TW_ROTARY_Q = 0,      // [batch, seq_len, heads, head_dim]
+  TW_ROTARY_K = 1,      // [batch, seq_len, kv_heads, head_dim]; absent if kv_heads is 0
+  TW_ROTARY_COS = 2,    // [positions, 1, rotary_dim], perhaps after an axis for the batch;
+                        // wide_tables or complex_tables: twice as wide; absent if rotary_dim is 0
+  TW_ROTARY_SIN = 3,    // as cos; complex_tables: absent, as cos holds both in turn
+  TW_ROTARY_Q_OUT = 4,  // as q; in_place: absent
+  TW_ROTARY_K_OUT = 5,  // as k; in_place: absent
+  TW_ROTARY_POSITION_IDS = 6,  // position_ids: int64 [batch, seq_len]
+
+  // These are in q's dtype or fp32, and each may be absent.
+  TW_ROTARY_Q_NORM = 7,  // norm: weights, [head_dim]; across_heads: [heads * head_dim]
+  TW_ROTARY_K_NORM = 8,  // the same for k
+  TW_ROTARY_Q_BIAS = 9,  // norm=layer: as the weights
+  TW_ROTARY_K_BIAS = 10
 };
+
+enum TwRotaryScalar {
+  TW_ROTARY_EPS = 0,           // norm: added to the variance
+  TW_ROTARY_WEIGHT_OFFSET = 1  // norm: 0 or 1, added to each weight
+};
+
+// ---- Manifests
+
+// Reads a manifest, by its op's name or from its path, and describes the op as JSON: see
+// docs/manifests.md. The text lasts as long as the process.
+TW_EXPORT TwStatus tw_add_op(const char* name_or_path, const char** description);
+
+// `op` is a manifest's op, with the constants that its inputs do not show, as in "gate act=gelu".
+// From the inputs in their slots, this makes each output a contiguous tensor that lacks only its
+// data, and calls `visit` with the family. It leaves CUDA alone.
+TW_EXPORT TwStatus tw_infer_call(const char* op, TwTensor* tensors, size_t tensor_count,
+                                 TwVisitProblem visit, void* user);
 
 // ---- Plans
 
@@ -246,8 +270,8 @@ TW_EXPORT TwStatus tw_family(TwStore* store, int device, const char* family, TwF
 TW_EXPORT TwStatus tw_family_problem(TwFamily* family, const TwArguments* arguments,
                                      TwVisitProblem visit, void* user);
 
-// The plan for these tensors' sizes. The first call in a range of sizes chooses it, and may
-// compile; later ones take no lock and allocate nothing.
+// The plan for these tensors' sizes. A family's first call compiles what any size will need. The
+// first call in a range of sizes chooses its plan; later ones take no lock and allocate nothing.
 TW_EXPORT TwStatus tw_family_plan(TwFamily* family, const TwArguments* arguments,
                                   const TwPlan** plan);
 

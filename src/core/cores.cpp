@@ -1,4 +1,4 @@
-#include "tuner/cores.h"
+#include "core/cores.h"
 
 #include <sched.h>
 

@@ -1,0 +1,97 @@
+#include <fmt/core.h>
+
+#include "gpu/rig.h"
+#include "worker/rotary/rotary.h"
+
+namespace tilewright {
+namespace {
+
+using namespace rotary;  // NOLINT(google-build-using-namespace): for the slots
+using worker::Tensors;
+
+class FusedNorm : public GpuTest {
+ protected:
+  // The order of a sum moves few values. A rounding in the wrong place would move a quarter.
+  static void expect_eager(const Candidate& candidate, const Problem& problem,
+                           const Tensors& inputs) {
+    SCOPED_TRACE(problem.key() + " with " + candidate.config.key());
+    const Tensors eager = worker::rotary_reference(problem, inputs);
+    const Tensors ours = worker::with_outputs(problem, inputs);
+    worker::launch(*candidate.plan, ours);
+    for (const auto& [slot, name, tolerance] : worker::rotary_harness().outputs(problem)) {
+      EXPECT_TRUE(worker::compare(ours[slot], eager[slot], tolerance).ok()) << name;
+      if (ours[slot].type() == Type::fp32) continue;
+      EXPECT_LE(ours[slot].ne(eager[slot]).sum().item<std::int64_t>(), 4 + ours[slot].numel() / 50)
+          << name;
+    }
+  }
+
+  static Problem random_problem(fixture::Dice& dice) {
+    const int unit = dice.among<int>({1, 2, 4, 8, 8, 8});
+    const int pairs = dice.one_in(4) ? 0 : unit * dice.between(1, 9);
+    const int rest =
+        pairs > 0 && dice.one_in(2) ? 0 : unit * dice.between(3, dice.one_in(4) ? 300 : 9);
+    std::string text = fmt::format("rotary rotary_dim={} head_dim={}", pairs, 2 * pairs + rest);
+    text += fmt::format(" batch={}", dice.between(1, 3));
+    text += fmt::format(" seq_len={}", dice.between(1, 20));
+    text += fmt::format(" heads={}", dice.between(1, 9));
+    text += fmt::format(" kv_heads={}", dice.between(0, 4));
+    text += dice.among<std::string>({" dtype=bf16", " dtype=fp16", " dtype=fp32"});
+    text += dice.among<std::string>({" norm=rms", " norm=rms", " norm=layer"});
+    for (const char* flag : {" in_place=1", " across_heads=1", " rounds_twice=1"}) {
+      if (dice.one_in(3)) text += flag;
+    }
+    if (pairs == 0) return fixture::problem(text);
+    for (const char* flag : {" fp32_tables=1", " interleaved=1", " position_ids=1"}) {
+      if (dice.one_in(3)) text += flag;
+    }
+    return fixture::problem(text +
+                            dice.among<std::string>({"", " wide_tables=1", " complex_tables=1"}));
+  }
+};
+
+TEST_F(FusedNorm, EveryConfigRoundsAsEagerDoes) {
+  for (const char* keys :
+       {"heads=7 kv_heads=3 interleaved=1 fp32_tables=1", "heads=40 across_heads=1 norm=layer"}) {
+    const Problem problem = fixture::problem(
+        fmt::format("rotary batch=2 seq_len=333 head_dim=128 rotary_dim=64 norm=rms {}", keys));
+    const Tensors inputs = worker::rotary_inputs(problem, drawn());
+    for (const Candidate& candidate : every_config(problem))
+      expect_eager(candidate, problem, inputs);
+  }
+}
+
+TEST_F(FusedNorm, RandomShapesStridesFlagsAndWeightsRoundAsEagerDoes) {
+  fixture::Dice dice(0);
+  std::vector<Request> requests;
+  for (int i = 0; i < (is_emulated() ? 30 : 150); ++i) {
+    const Problem problem = random_problem(dice);
+    requests.push_back({problem, dice.among(op().legal_configs(problem, gpu()))});
+  }
+  const Candidates candidates = load(requests);
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    Tensors inputs = worker::rotary_inputs(requests[i].problem, drawn());
+    inputs.scalars[kEps] = dice.among<double>({1e-6, 0.5});
+    inputs.scalars[kWeightOffset] = dice.between(0, 1);
+    for (const Slot slot : {kQ, kK, kCos, kSin}) {
+      if (inputs[slot].defined()) inputs[slot] = with_gaps(inputs[slot], dice);
+    }
+    for (const Slot slot : {kQNorm, kKNorm, kQBias, kKBias}) {
+      if (inputs[slot].defined() && dice.one_in(2))
+        inputs[slot] = dice.one_in(2) ? Tensor() : inputs[slot].to(Type::fp32);
+    }
+    expect_eager(candidates[i], requests[i].problem, inputs);
+  }
+}
+
+TEST_F(FusedNorm, TheWidestRowHasAKernel) {
+  for (const char* keys : {"head_dim=32768 dtype=fp32", "head_dim=32767"}) {
+    const Problem problem = fixture::problem(
+        fmt::format("rotary seq_len=1 heads=1 kv_heads=0 rotary_dim=0 norm=rms {}", keys));
+    expect_eager(load({{problem, op().default_config(problem, gpu())}})[0], problem,
+                 worker::rotary_inputs(problem, drawn()));
+  }
+}
+
+}  // namespace
+}  // namespace tilewright
