@@ -4,6 +4,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 
@@ -27,12 +28,15 @@ def main() -> None:
     query, key, value = (x.transpose(1, 2) for x in (q, k, v))
     cos, sin = torch.randn(2, 128, 1, 32, device="cuda").bfloat16()
     torch_sdpa = torch.nn.functional.scaled_dot_product_attention
+    swiglu = tilewright.load_op(Path(__file__).parent / "swiglu" / "swiglu.json")
+    gate, up = q.flatten(0, 2).chunk(2, -1)
     calls: dict[str, Callable[[], object]] = {
         "PyTorch's SDPA": lambda: torch_sdpa(query, key, value),
         "tilewright.attention": lambda: tilewright.attention(q, k, v),
         "  with a window": lambda: tilewright.attention(q, k, v, window=64),
         "tilewright's SDPA": lambda: tilewright.scaled_dot_product_attention(query, key, value),
         "tilewright.rotary": lambda: tilewright.rotary(q, k, cos, sin),
+        "tilewright.load_op": lambda: swiglu(gate, up),
     }
     rounds = [[microseconds(call) for call in calls.values()] for _ in range(ROUNDS)]
     medians = [statistics.median(times) for times in zip(*rounds, strict=True)]

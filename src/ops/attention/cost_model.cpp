@@ -46,9 +46,7 @@ struct Cta {
       buffers = 2 * config.at("stages");
       pack = is_quantized ? group_size : std::min(group_size & -group_size, 64);
       if (shape.has_blocks()) pack = 1;
-      free_registers = (warps == 12               ? 160
-                        : shape.has_equal_tiles() ? 240
-                                                  : 232) -
+      free_registers = consumer_registers(shape) -
                        32 - v_channels / 2 - keys / 2 -
                        (overlaps ? keys / (precision == Precision::int8_fp8 ? 8 : 4) : 0);
       has_queries_in_registers = overlaps && free_registers >= query_registers;
@@ -72,6 +70,11 @@ struct Cta {
                              (row_bytes * (rows + buffers * keys) + kReservedBytes);
     resident = std::max(1.0, std::floor(std::min(by_registers, by_memory)));
     free_registers = std::min(255.0, kRegistersPerSm / (32 * warps * resident)) - registers;
+  }
+
+  [[nodiscard]] int consumer_registers(const Shape& shape) const {
+    if (warps == 12) return 160;
+    return shape.has_equal_tiles() ? 240 : 232;
   }
 
   Precision precision;
