@@ -31,7 +31,9 @@ def noise(*shape: int) -> Tensor:
     return torch.randn(shape, dtype=torch.bfloat16)
 
 
-def denoiser(name: str, settings: dict[str, Any], latents: Tensor, text: Tensor, **rest: Any) -> Call:
+def denoiser(
+    name: str, settings: dict[str, Any], latents: Tensor, text: Tensor, **rest: Any
+) -> Call:
     model = torch.nn.Module.to(getattr(diffusers, name)(**settings), torch.bfloat16).eval()
     if hasattr(model, "rope"):
         model.rope.float()  # as from_pretrained leaves the tables
@@ -45,13 +47,17 @@ def flux(name: str, channels: int, text_width: int, axes: int, **rest: Any) -> C
     image_ids = torch.stack([0 * patch, patch // 64, patch % 64, 0 * patch][:axes], 1)
     ids = {"img_ids": image_ids, "txt_ids": image_ids.new_zeros(512, axes)}
     layers = {"num_layers": 2, "num_single_layers": 4}
-    return denoiser(name, layers, noise(1, 4096, channels), noise(1, 512, text_width), **ids, **rest)
+    return denoiser(
+        name, layers, noise(1, 4096, channels), noise(1, 512, text_width), **ids, **rest
+    )
 
 
 def language_model(family: str, implementation: str, **settings: Any) -> Any:
     config = transformers.AutoConfig.for_model(family, num_hidden_layers=4, **settings)
     torch.manual_seed(0)
-    return transformers.AutoModel.from_config(config, attn_implementation=implementation, dtype=torch.bfloat16).eval()
+    return transformers.AutoModel.from_config(
+        config, attn_implementation=implementation, dtype=torch.bfloat16
+    ).eval()
 
 
 def prefill(family: str, tokens: int, **settings: Any) -> Call:
@@ -66,10 +72,18 @@ MODELS: dict[str, Callable[[], Call]] = {
     "flux": lambda: flux("FluxTransformer2DModel", 64, 4096, 3, pooled_projections=noise(1, 768)),
     "flux2": lambda: flux("Flux2Transformer2DModel", 128, 15360, 4, guidance=torch.ones(1)),
     "qwen_image": lambda: denoiser(
-        "QwenImageTransformer2DModel", {"num_layers": 4}, noise(1, 4096, 64), noise(1, 256, 3584), img_shapes=[[(1, 64, 64)]]
+        "QwenImageTransformer2DModel",
+        {"num_layers": 4},
+        noise(1, 4096, 64),
+        noise(1, 256, 3584),
+        img_shapes=[[(1, 64, 64)]],
     ),
     "sd35": lambda: denoiser(
-        "SD3Transformer2DModel", {"num_layers": 4, **SD35_LARGE}, noise(2, 16, 128, 128), noise(2, 333, 4096), pooled_projections=noise(2, 2048)
+        "SD3Transformer2DModel",
+        {"num_layers": 4, **SD35_LARGE},
+        noise(2, 16, 128, 128),
+        noise(2, 333, 4096),
+        pooled_projections=noise(2, 2048),
     ),
     "wan": lambda: denoiser(
         "WanTransformer3DModel", {"num_layers": 2}, noise(1, 16, 21, 60, 104), noise(1, 512, 4096)
@@ -120,22 +134,36 @@ def compare(name: str) -> str:
 
 def requests() -> str:
     with torch.device("cuda"):
-        model = language_model("llama", "tilewright", **LLAMA_8B)
+        model = language_model("llama", "sdpa", **LLAMA_8B)
 
     def serve(batch: int, tokens: int) -> Callable[[], object]:
         prompt = torch.ones(batch, tokens, dtype=torch.long, device="cuda")
         return lambda: model(prompt, use_cache=False)
 
     dice = random.Random(0)
-    with tilewright.patch():
-        serve(8, 4096)()  # the largest, so that PyTorch's allocator has grown too
-        calls = [serve(dice.randint(1, 8), round(2 ** dice.uniform(1, 12))) for _ in range(200)]
-        delays = sorted(milliseconds(call) - milliseconds(call) for call in calls)
-    return f"A first call's delay: {statistics.median(delays):.1f} ms; at worst {delays[-1]:.1f} ms"
+    sizes = [(dice.randint(1, 8), round(2 ** dice.uniform(1, 12))) for _ in range(200)]
+    lines = []
+    # PyTorch goes first, so that what cuBLAS does for a new size is not counted twice.
+    for implementation, context in (
+        ("sdpa", contextlib.nullcontext),
+        ("tilewright", tilewright.patch),
+    ):
+        model.set_attn_implementation(implementation)
+        with context():
+            serve(8, 4096)()  # the largest, so that PyTorch's allocator has grown too
+            calls = [serve(*each) for each in sizes]
+            delays = [milliseconds(call) - milliseconds(call) for call in calls]
+        median, worst = statistics.median(delays), max(delays)
+        lines.append(
+            f"{implementation}: a new size waits {median:.1f} ms, and {worst:.1f} at worst"
+        )
+    return "\n".join(lines)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("names", nargs="*", default=[*MODELS, "requests"], metavar="NAME")
     names = parser.parse_args().names
     if unknown := set(names) - {*MODELS, "requests"}:

@@ -76,6 +76,6 @@ if (($#)); then
   site_packages_of "$python_venv" >"$(site_packages_of "$scratch/newest")/with-pytest.pth"
   "$scratch/newest/bin/python" -m pytest --quiet -rf \
     "$root"/tests/python/test_{attention,diffusers,failures,pytorch_tools,rotary,sdpa,transformers}.py \
-    "$root/tests/python/test_flex_translation.py"
+    "$root"/tests/python/test_{flex_attention,flex_translation,loaded_ops,masks,prologue}.py
 fi
 say "the wheel works: $(du -h "$wheel")"

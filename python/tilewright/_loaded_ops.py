@@ -75,7 +75,9 @@ def _define(text: str, description: dict[str, Any]) -> Callable[..., Any]:
     name, arguments = description["op"], description["arguments"]
     unique = f"{name}_{hashlib.sha256((description['hash'] + text).encode()).hexdigest()[:12]}"
     _native.define_loaded_op(_schema(unique, arguments), text, "".join(map(_kind, arguments)))
-    torch.library.register_fake(f"tilewright::{unique}", functools.partial(_fake, text, description))
+    torch.library.register_fake(
+        f"tilewright::{unique}", functools.partial(_fake, text, description)
+    )
     op = getattr(torch.ops.tilewright, unique).default
     taken = [each for each in arguments if _kind(each) != "O"]
     names = tuple(each["name"] for each in taken)
@@ -105,11 +107,13 @@ def _define(text: str, description: dict[str, Any]) -> Callable[..., Any]:
     return call
 
 
-def load_op(name_or_path: str | os.PathLike[str], /, **constants: int | str | torch.dtype) -> Callable[..., Any]:
+def load_op(
+    name_or_path: str | os.PathLike[str], /, **constants: int | str | torch.dtype
+) -> Callable[..., Any]:
     """Makes a manifest's kernel a function of PyTorch tensors.
 
     The function takes the inputs, the inouts and the caller's scalars in the manifest's order. It
-    allocates the outputs and returns them: one tensor, a tuple, or None. Its `op` is the PyTorch op.
+    allocates the outputs and returns them: one tensor, a tuple, or None. Its `op` is PyTorch's.
 
     Args:
         name_or_path: An op on the search path, or a manifest's file, which ends in ".json".

@@ -124,7 +124,9 @@ def add_op(name_or_path: str) -> dict[str, Any]:
 
 def define_loaded_op(schema: str, op: str, kinds: str) -> None:
     """See src/python/loaded_ops.cpp."""
-    if failure := _library.tilewright_define_loaded_op(schema.encode(), op.encode(), kinds.encode()):
+    if failure := _library.tilewright_define_loaded_op(
+        schema.encode(), op.encode(), kinds.encode()
+    ):
         raise ValueError(failure.decode(errors="replace"))
 
 

@@ -31,17 +31,74 @@ def _norm_of(norm: str | None, k: Tensor | None, given: dict[str, Tensor | None]
 
 
 @overload
-def rotary(q: Tensor, k: Tensor, cos: Tensor | None, sin: Tensor | None, *, interleaved: bool = ..., position_ids: Tensor | None = ..., in_place: bool = ..., out: tuple[Tensor, Tensor | None] | None = ..., wide_tables: bool = ..., q_norm: Tensor | None = ..., k_norm: Tensor | None = ..., norm_eps: float = ..., norm: str | None = ..., q_bias: Tensor | None = ..., k_bias: Tensor | None = ..., rounds_twice: bool = ..., weight_offset: float = ..., ) -> tuple[Tensor, Tensor]: ...
+def rotary(
+    q: Tensor,
+    k: Tensor,
+    cos: Tensor | None,
+    sin: Tensor | None,
+    *,
+    interleaved: bool = ...,
+    position_ids: Tensor | None = ...,
+    in_place: bool = ...,
+    out: tuple[Tensor, Tensor | None] | None = ...,
+    wide_tables: bool = ...,
+    q_norm: Tensor | None = ...,
+    k_norm: Tensor | None = ...,
+    norm_eps: float = ...,
+    norm: str | None = ...,
+    q_bias: Tensor | None = ...,
+    k_bias: Tensor | None = ...,
+    rounds_twice: bool = ...,
+    weight_offset: float = ...,
+) -> tuple[Tensor, Tensor]: ...
 
 
 @overload
-def rotary(q: Tensor, k: None, cos: Tensor | None, sin: Tensor | None, *, interleaved: bool = ..., position_ids: Tensor | None = ..., in_place: bool = ..., out: tuple[Tensor, Tensor | None] | None = ..., wide_tables: bool = ..., q_norm: Tensor | None = ..., k_norm: Tensor | None = ..., norm_eps: float = ..., norm: str | None = ..., q_bias: Tensor | None = ..., k_bias: Tensor | None = ..., rounds_twice: bool = ..., weight_offset: float = ..., ) -> tuple[Tensor, None]: ...
+def rotary(
+    q: Tensor,
+    k: None,
+    cos: Tensor | None,
+    sin: Tensor | None,
+    *,
+    interleaved: bool = ...,
+    position_ids: Tensor | None = ...,
+    in_place: bool = ...,
+    out: tuple[Tensor, Tensor | None] | None = ...,
+    wide_tables: bool = ...,
+    q_norm: Tensor | None = ...,
+    k_norm: Tensor | None = ...,
+    norm_eps: float = ...,
+    norm: str | None = ...,
+    q_bias: Tensor | None = ...,
+    k_bias: Tensor | None = ...,
+    rounds_twice: bool = ...,
+    weight_offset: float = ...,
+) -> tuple[Tensor, None]: ...
 
 
-def rotary(q: Tensor, k: Tensor | None, cos: Tensor | None, sin: Tensor | None, *, interleaved: bool = False, position_ids: Tensor | None = None, in_place: bool = False, out: tuple[Tensor, Tensor | None] | None = None, wide_tables: bool = False, q_norm: Tensor | None = None, k_norm: Tensor | None = None, norm_eps: float = 1e-6, norm: str | None = None, q_bias: Tensor | None = None, k_bias: Tensor | None = None, rounds_twice: bool = False, weight_offset: float = 0.0, ) -> tuple[Tensor, Tensor | None]:
+def rotary(
+    q: Tensor,
+    k: Tensor | None,
+    cos: Tensor | None,
+    sin: Tensor | None,
+    *,
+    interleaved: bool = False,
+    position_ids: Tensor | None = None,
+    in_place: bool = False,
+    out: tuple[Tensor, Tensor | None] | None = None,
+    wide_tables: bool = False,
+    q_norm: Tensor | None = None,
+    k_norm: Tensor | None = None,
+    norm_eps: float = 1e-6,
+    norm: str | None = None,
+    q_bias: Tensor | None = None,
+    k_bias: Tensor | None = None,
+    rounds_twice: bool = False,
+    weight_offset: float = 0.0,
+) -> tuple[Tensor, Tensor | None]:
     """Turns each pair of channels (a, b) into (a * cos - b * sin, a * sin + b * cos).
 
-    With a norm, q and k are first normalised in fp32 and rounded to their dtype, in the same launch.
+    With a norm, the same launch first normalises q and k in fp32, and rounds them to their dtype.
 
     Args:
         q: [batch, seq_len, heads, head_dim] in bf16, fp16 or fp32.
@@ -71,19 +128,31 @@ def rotary(q: Tensor, k: Tensor | None, cos: Tensor | None, sin: Tensor | None, 
         RuntimeError: An input needs a derivative, or the GPU or NVRTC failed.
         torch.OutOfMemoryError: The outputs do not fit.
     """
-    affine = {"q_norm": q_norm, "k_norm": k_norm, "q_bias": q_bias, "k_bias": k_bias}
-    given = (q, k, cos, sin, q_norm, k_norm, q_bias, k_bias, *(out or ()))
+    is_plain = (
+        norm is None and q_norm is None and k_norm is None and q_bias is None and k_bias is None
+    ) and not (in_place or out or wide_tables)
     if _inputs.is_transformed() or (
-        torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in given)
+        torch.is_grad_enabled()
+        and (
+            not is_plain
+            or (q.requires_grad or (k is not None and k.requires_grad))
+            or (cos is not None and cos.requires_grad)
+            or (sin is not None and sin.requires_grad)
+        )
     ):
-        written = dict(zip(("q_out", "k_out"), out or (), strict=False))
-        _inputs.refuse_derivatives("rotary", q=q, k=k, cos=cos, sin=sin, **affine, **written)
-    has_norm = not (norm is None and q_norm is None and k_norm is None and q_bias is None and k_bias is None)
+        named = {"q": q, "k": k, "cos": cos, "sin": sin, "q_norm": q_norm, "k_norm": k_norm}
+        named |= {"q_bias": q_bias, "k_bias": k_bias}
+        named |= {f"out[{index}]": each for index, each in enumerate(out or ())}
+        if _inputs.is_transformed() or any(
+            x is not None and x.requires_grad for x in named.values()
+        ):
+            _inputs.refuse_derivatives("rotary", **named)
     try:
         # PyTorch's dispatcher charges for each argument, so the usual call has an op with few.
-        if not (has_norm or in_place or out or wide_tables or cos is None or sin is None):
+        if is_plain and cos is not None and sin is not None:
             outputs = _ops.rotary(q, k, cos, sin, interleaved, position_ids)
             return outputs[0], None if k is None else outputs[1]
+        affine = {"q_norm": q_norm, "k_norm": k_norm, "q_bias": q_bias, "k_bias": k_bias}
         across_heads = q_norm is not None and q_norm.numel() != q.size(-1)
         options = (
             *(*_real_tables(cos, sin), interleaved, position_ids, wide_tables),

@@ -49,7 +49,9 @@ def _attempt(
     return out if isinstance(out, str) or skip_output_reshape else out.transpose(1, 2).flatten(2)
 
 
-def _attend(precision: str, original: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> Tensor:
+def _attend(
+    precision: str, original: Callable[..., Tensor], /, *args: Any, **kwargs: Any
+) -> Tensor:
     out = _attempt(precision, *args, **kwargs)
     if not isinstance(out, str):
         return out

@@ -85,7 +85,7 @@ const ChosenPlan* Family::chosen(const CallSizes& sizes) const {
 
 void Family::compile_ahead(const CallSizes& first) {
   const std::scoped_lock lock(mutex_);
-  if (kernels_.has_menu() || cuda::installed_nvrtc_version().empty()) return;
+  if (kernels_.has_menu()) return;
   const bool is_exact = sizes_->is_constrained() || tuned_.load()->find(first) != nullptr;
   const Catalog& catalog = winners_->catalog();
   kernels_.prepare(Menu(*sizes_, catalog, gpu_, shared_.cubins), catalog,

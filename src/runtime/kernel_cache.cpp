@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "core/cores.h"
+#include "core/hash.h"
 #include "core/log.h"
+#include "cuda/driver.h"
 #include "ops/registry.h"
 
 namespace tilewright {
@@ -18,12 +20,14 @@ constexpr int kMostFailuresOfATemplate = 8;
 
 constexpr std::chrono::milliseconds kNoticeableCompile{500};
 
+bool has_nvrtc() { return !cuda::installed_nvrtc_version().empty(); }
+
 // Whether a tuning has checked this very cubin on this kind of GPU. Without NVRTC, nothing says
 // which version made the cached one.
 bool is_vouched_for(const Answer& answer, const Gpu& gpu) {
   return answer.from && answer.from->gpu.is_same_kind(gpu) &&
          answer.from->config == answer.config && !answer.stale.template_changed &&
-         !answer.stale.nvrtc_changed && !cuda::installed_nvrtc_version().empty();
+         !answer.stale.nvrtc_changed && has_nvrtc();
 }
 
 }  // namespace
@@ -35,7 +39,7 @@ KernelCache::KernelCache(const Gpu& gpu, const cuda::PrimaryContext& context,
 KernelCache::Served KernelCache::serve(const Catalog& catalog, const Problem& problem) {
   while (true) {
     Answer answer = catalog.query(problem, gpu_, rejected_);
-    if (menu_ && !menu_->has(answer.config) && !loaded_.contains(answer.config.key())) {
+    if (needs_a_stand_in(answer.config, problem)) {
       if (const std::optional<Config> ready = menu_->best(problem, gpu_, rejected_))
         answer = {.config = *ready};
     }
@@ -45,29 +49,46 @@ KernelCache::Served KernelCache::serve(const Catalog& catalog, const Problem& pr
   }
 }
 
+// Without NVRTC, the cache holds whatever its owner has put there, and all of that may be used.
+bool KernelCache::needs_a_stand_in(const Config& config, const Problem& problem) const {
+  if (!menu_ || menu_->has(config) || loaded_.contains(config.key())) return false;
+  return has_nvrtc() || !is_cached({problem, config});
+}
+
+bool KernelCache::is_cached(const Menu::Entry& entry) const {
+  return cubins_.has(find_op(entry.problem.op).source(entry.problem, entry.config, gpu_));
+}
+
 void KernelCache::prepare(Menu menu, const Catalog& catalog, const Problem& first) {
+  if (!has_nvrtc()) {
+    menu.drop_if([&](const Menu::Entry& entry) { return !is_cached(entry); });
+    menu_ = std::move(menu);
+    return;
+  }
   const Op& op = find_op(first.op);
-  const Answer own = catalog.query(first, gpu_, rejected_);
   std::vector<Menu::Entry> entries(menu.entries().begin(), menu.entries().end());
-  if (!menu.has(own.config)) entries.push_back({first, own.config});
+  entries.push_back({first, catalog.query(first, gpu_, rejected_).config});
   std::vector<cuda::KernelSource> missing;
-  for (const auto& [problem, config] : entries) {
-    if (loaded_.contains(config.key())) continue;
-    cuda::KernelSource source = op.source(problem, config, gpu_);
+  const auto need = [&](cuda::KernelSource source) {
     const bool is_new = std::ranges::count(missing, source.text, &cuda::KernelSource::text) == 0;
     if (is_new && !cubins_.has(source)) missing.push_back(std::move(source));
+  };
+  for (const auto& [problem, config] : entries) {
+    if (!loaded_.contains(config.key())) need(op.source(problem, config, gpu_));
   }
-  if (!missing.empty()) {
-    for (cuda::KernelSource& source : FirstUseCheck::sources(first, gpu_)) {
-      if (!cubins_.has(source)) missing.push_back(std::move(source));
-    }
+  // A check, too, would hold up a later call. Once all have a verdict, they can be loaded as
+  // needed.
+  const std::string checked = content_hash(
+      fmt::format("{} {} {}", menu.key(), cuda::installed_nvrtc_version(), cuda::driver_version()));
+  if (!missing.empty() || !cubins_.find_note(checked)) {
+    std::ranges::for_each(FirstUseCheck::sources(first, gpu_), need);
     compile(missing, first);
-    // Their checks, too, would hold up a later call.
     for (const auto& [problem, config] : entries) {
       if (loaded_.contains(config.key())) continue;
       const Answer answer = catalog.query(problem, gpu_);
       load(answer.config == config ? answer : Answer{.config = config}, problem);
     }
+    cubins_.keep_note(checked, "");
   }
   serve(catalog, first);
   menu_ = std::move(menu);

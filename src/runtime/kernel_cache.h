@@ -41,6 +41,8 @@ class KernelCache {
   void forget_menu() { menu_.reset(); }
 
  private:
+  [[nodiscard]] bool needs_a_stand_in(const Config& config, const Problem& problem) const;
+  [[nodiscard]] bool is_cached(const Menu::Entry& entry) const;
   void compile(const std::vector<cuda::KernelSource>& sources, const Problem& problem);
   void load(const Answer& answer, const Problem& problem);
   void reject(const Config& config);

@@ -27,9 +27,9 @@ std::string key_of(const Problem& family, const Catalog& catalog, const Gpu& gpu
 }  // namespace
 
 Menu::Menu(const SizeReader& sizes, const Catalog& catalog, const Gpu& gpu,
-           const cuda::CubinCache& cache) {
-  const std::string key = key_of(sizes.smallest_problem(), catalog, gpu);
-  if (const std::optional<std::string> kept = cache.find_note(key)) {
+           const cuda::CubinCache& cache)
+    : key_(key_of(sizes.smallest_problem(), catalog, gpu)) {
+  if (const std::optional<std::string> kept = cache.find_note(key_)) {
     for (const nlohmann::json& entry : nlohmann::json::parse(*kept)) {
       entries_.push_back({problem_of_key(entry.at(0).get<std::string>()),
                           {entry.at(1), entry.at(2).get<Parameters>()}});
@@ -45,7 +45,7 @@ Menu::Menu(const SizeReader& sizes, const Catalog& catalog, const Gpu& gpu,
   auto made = nlohmann::json::array();
   for (const auto& [problem, config] : entries_)
     made.push_back({problem.key(), config.template_name, config.parameters});
-  cache.keep_note(key, made.dump());
+  cache.keep_note(key_, made.dump());
 }
 
 void Menu::choose(const SizeReader& sizes, const Catalog& catalog, const Gpu& gpu) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "cuda/cubin_cache.h"
@@ -19,21 +20,28 @@ class Menu {
     Config config;
   };
 
-  Menu() = default;
   // It has each winner of the family, and what the catalog gives the typical sizes unless an
   // earlier entry comes close. Choosing takes a tenth of a second, so the cache keeps the result.
   Menu(const SizeReader& sizes, const Catalog& catalog, const Gpu& gpu,
        const cuda::CubinCache& cache);
 
   [[nodiscard]] std::span<const Entry> entries() const { return entries_; }
+  // Equal for menus that were chosen from the same winners, for the same family and GPU.
+  [[nodiscard]] const std::string& key() const { return key_; }
   [[nodiscard]] bool has(const Config& config) const;
   // The legal entry that the op's cost model puts first. Empty without either.
   [[nodiscard]] std::optional<Config> best(const Problem& problem, const Gpu& gpu,
                                            const Rejected& rejected = {}) const;
 
+  template <class Predicate>
+  void drop_if(Predicate predicate) {
+    std::erase_if(entries_, predicate);
+  }
+
  private:
   void choose(const SizeReader& sizes, const Catalog& catalog, const Gpu& gpu);
 
+  std::string key_;
   std::vector<Entry> entries_;
 };
 

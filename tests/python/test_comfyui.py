@@ -27,7 +27,9 @@ def plain(q, k, v, heads, mask=None, skip_reshape=False, skip_output_reshape=Fal
     if not skip_reshape:
         q, k, v = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (q, k, v))
     mask = mask if mask is None or mask.dim() != 3 else mask[:, None]
-    out = functional.scaled_dot_product_attention(q.double(), k.double(), v.double(), mask).to(q.dtype)
+    out = functional.scaled_dot_product_attention(q.double(), k.double(), v.double(), mask).to(
+        q.dtype
+    )
     return out if skip_output_reshape else out.transpose(1, 2).flatten(2)
 
 
@@ -36,7 +38,9 @@ def attend(model, *args, **kwargs):
     precision = node.INPUT_TYPES()["required"]["precision"][0][0]
     (patched,) = getattr(node(), node.FUNCTION)(model=model, precision=precision)
     options = patched.model_options["transformer_options"]
-    return options[KEY](plain, *args, transformer_options=options, _inside_attn_wrapper=True, **kwargs)
+    return options[KEY](
+        plain, *args, transformer_options=options, _inside_attn_wrapper=True, **kwargs
+    )
 
 
 @pytest.mark.parametrize("skip_reshape", [False, True])

@@ -50,13 +50,19 @@ class Layer(nn.Module):
         q = apply_rotary_emb(q, cos, sin)
         return q
 """
-USUAL = {"norm": "y", "between": "pass", "rotary": "torch.cat([a * cos - b * sin, a * sin + b * cos], -1)"}
+USUAL = {
+    "norm": "y",
+    "between": "pass",
+    "rotary": "torch.cat([a * cos - b * sin, a * sin + b * cos], -1)",
+}
 
 
 @pytest.fixture
 def release(machine, tmp_path, monkeypatch, request):
     """Runs a made-up model of a later transformers, and compares it with itself unpatched."""
-    monkeypatch.setattr(transformers.models, "__path__", [*transformers.models.__path__, str(tmp_path)])
+    monkeypatch.setattr(
+        transformers.models, "__path__", [*transformers.models.__path__, str(tmp_path)]
+    )
     name = f"transformers.models.{tmp_path.name}"
     request.addfinalizer(lambda: sys.modules.pop(name, None))
 

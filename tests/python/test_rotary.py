@@ -76,12 +76,16 @@ def assert_rounds_alike(outputs, expected):
 
 
 @pytest.mark.parametrize("across_heads", [False, True])
-@pytest.mark.parametrize("options", [{}, {"norm": "layer"}, {"rounds_twice": True}, {"weight_offset": 1}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"norm": "layer"}, {"rounds_twice": True}, {"weight_offset": 1}], ids=str
+)
 def test_a_norm_rounds_where_eager_code_does(machine, options, across_heads):
     q, k, cos, sin = inputs(machine)
     weights = [machine.randn(64 * heads**across_heads) for heads in (4, 2)]
     biases = [machine.randn(len(each)) if "norm" in options else None for each in weights]
-    normed = [eager_norm(x, w, bias=b, **options) for x, w, b in zip((q, k), weights, biases, strict=True)]
+    normed = [
+        eager_norm(x, w, bias=b, **options) for x, w, b in zip((q, k), weights, biases, strict=True)
+    ]
     named = dict(zip(("q_norm", "k_norm", "q_bias", "k_bias"), weights + biases, strict=True))
     assert_rounds_alike(tilewright.rotary(q, k, None, None, **named, **options), normed)
     outputs = tilewright.rotary(q, k, cos, sin, **named, **options, in_place=True)
@@ -101,7 +105,9 @@ def test_a_fused_buffer_goes_into_a_slice_of_a_joint_one(machine, is_compiled):
         tilewright.rotary(q, k, cos, sin, wide_tables=True, q_norm=weight, k_norm=weight, out=out)
         return joint
 
-    joint = torch.compile(joined, fullgraph=True, backend=machine.backend, disable=not is_compiled)()
+    joint = torch.compile(
+        joined, fullgraph=True, backend=machine.backend, disable=not is_compiled
+    )()
     normed = eager_norm(q, weight), eager_norm(k, weight)
     assert_rounds_alike(joint[:, :, 13:], reference.rotary(*normed, cos, sin, wide_tables=True))
     assert not joint[:, :, :13].any()

@@ -9,7 +9,9 @@ from types import ModuleType
 
 
 class _Watcher(importlib.abc.MetaPathFinder):
-    def __init__(self, wants: Callable[[str], bool], callback: Callable[[ModuleType], None]) -> None:
+    def __init__(
+        self, wants: Callable[[str], bool], callback: Callable[[ModuleType], None]
+    ) -> None:
         self._wants = wants
         self._callback = callback
         self._sought: set[str] = set()

@@ -46,8 +46,7 @@ struct Cta {
       buffers = 2 * config.at("stages");
       pack = is_quantized ? group_size : std::min(group_size & -group_size, 64);
       if (shape.has_blocks()) pack = 1;
-      free_registers = consumer_registers(shape) -
-                       32 - v_channels / 2 - keys / 2 -
+      free_registers = consumer_registers(shape) - 32 - v_channels / 2 - keys / 2 -
                        (overlaps ? keys / (precision == Precision::int8_fp8 ? 8 : 4) : 0);
       has_queries_in_registers = overlaps && free_registers >= query_registers;
       if (has_queries_in_registers) free_registers -= query_registers;

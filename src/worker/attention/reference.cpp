@@ -72,6 +72,12 @@ Tensor hidden_keys(const Shape& shape, const Sequence& sequence, std::int64_t fi
   return visible.logical_not();
 }
 
+// Undefined if every row sees some key.
+Tensor blind_rows(const Tensor& scores, const Shape& shape, const Tensor& hidden) {
+  if (!hidden.defined() && !shape.is_listed()) return {};
+  return call("amax", scores, Sizes{-1}, true).eq(-kInfinity);
+}
+
 void attend(const Shape& shape, const Tensors& inputs, const Sequence& sequence, double scale,
             std::int64_t max_scores) {
   const std::int64_t queries = sequence.q.size(0);
@@ -106,9 +112,7 @@ void attend(const Shape& shape, const Tensors& inputs, const Sequence& sequence,
                   {sequence.index, head * group, heads * group, row, rows, keys});
       const Tensor hidden = hidden_keys(shape, sequence, row, rows);
       if (hidden.defined()) scores.masked_fill_(hidden, -kInfinity);
-      const Tensor is_blind = hidden.defined() || shape.is_listed()
-                                  ? call("amax", scores, Sizes{-1}, true).eq(-kInfinity)
-                                  : Tensor();
+      const Tensor is_blind = blind_rows(scores, shape, hidden);
       if (sequence.sinks.defined()) {
         const Tensor sinks =
             sequence.sinks.narrow(0, head * group, heads * group).to(scores.type());

@@ -54,7 +54,9 @@ class Deferred:
         out, start = self.empty(), 0
         for part in self.parts:
             length = part.x.size(self.axis)
-            parts.write([part], [out if len(self.parts) == 1 else out.narrow(self.axis, start, length)])
+            parts.write(
+                [part], [out if len(self.parts) == 1 else out.narrow(self.axis, start, length)]
+            )
             start += length
         return out
 
@@ -74,7 +76,13 @@ class Deferred:
 
     def unflatten(self, *given: Any, **named: Any) -> Any:
         part = self._viewable(3)
-        if part is None or named or len(given) != 2 or given[0] not in (2, -1) or len(given[1]) != 2:
+        if (
+            part is None
+            or named
+            or len(given) != 2
+            or given[0] not in (2, -1)
+            or len(given[1]) != 2
+        ):
             return self.settle().unflatten(*given, **named)
         return Deferred([Part(part.x.unflatten(2, given[1]), part.norm, None, False, True)], False)
 
@@ -95,7 +103,12 @@ def _unsettled(value: Any) -> Deferred | None:
     if isinstance(value, Deferred) and value.value is None:
         return value
     x = settle(value)
-    if not isinstance(x, Tensor) or gate.refusal(x) or x.dim() < 2 or not probing.has_usual_strides(x):
+    if (
+        not isinstance(x, Tensor)
+        or gate.refusal(x)
+        or x.dim() < 2
+        or not probing.has_usual_strides(x)
+    ):
         return None
     return Deferred([Part(x)], probing.is_swapped(x))
 
@@ -139,12 +152,16 @@ def norm(module: Any, x: Any) -> Any:
 def _turned(x: Deferred, rotation: rotaries.Rotation) -> Deferred:
     axis = rotation.token_axis()
     is_ready = len(x.parts) == 1 or x.axis == axis
-    if not is_ready or any(part.rotation is not None or (part.across_heads and axis != 1) for part in x.parts):
+    if not is_ready or any(
+        part.rotation is not None or (part.across_heads and axis != 1) for part in x.parts
+    ):
         x = Deferred([Part(x.settle())], x.is_swapped)
     turned, start = [], 0
     for part in x.parts:
         length = part.x.size(axis)
-        turned.append(part.turned(rotation if len(x.parts) == 1 else rotation.for_tokens(start, length)))
+        turned.append(
+            part.turned(rotation if len(x.parts) == 1 else rotation.for_tokens(start, length))
+        )
         start += length
     return Deferred(turned, rotation.form.keeps_order, x.axis)
 
@@ -160,8 +177,13 @@ def _settle_both(q: Deferred, k: Deferred) -> tuple[Tensor, Tensor]:
 
 def rotary(name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Takes x and its tables, or q, k and theirs."""
-    is_pair = len(args) > 2 and all(isinstance(x, (Tensor, Deferred)) for x in args[:3]) and (
-        len(args[1].shape) == 4 and (len(args[2].shape) < 4 or (len(args) > 3 and isinstance(args[3], Tensor)))
+    is_pair = (
+        len(args) > 2
+        and all(isinstance(x, (Tensor, Deferred)) for x in args[:3])
+        and (
+            len(args[1].shape) == 4
+            and (len(args[2].shape) < 4 or (len(args) > 3 and isinstance(args[3], Tensor)))
+        )
     )
     count = 2 if is_pair else 1
     inputs = [each for each in map(_unsettled, args[:count]) if each is not None]
@@ -169,7 +191,9 @@ def rotary(name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     found: rotaries.Rotation | str
     if len(inputs) != count or any(size == 0 for each in inputs for size in each.shape):
         found = gate.refusal(*[settle(x) for x in args[:count]]) or "an unusual dtype or layout"
-    elif torch.compiler.is_dynamo_compiling() and any(each.parts[0].norm is None for each in inputs):
+    elif torch.compiler.is_dynamo_compiling() and any(
+        each.parts[0].norm is None for each in inputs
+    ):
         found = parts.LEFT_TO_INDUCTOR
     else:
         found = rotaries.recognise(function, name, inputs, rest, tuple(kwargs))

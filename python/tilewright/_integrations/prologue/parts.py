@@ -60,7 +60,11 @@ class Part(NamedTuple):
         if self.rotation is not None:
             return self.rotation.as_rows(x), self.rotation.as_rows(out)
         if x.dim() < 4:
-            return (x[None, :, None], out[None, :, None]) if x.dim() == 2 else (x.unsqueeze(2), out.unsqueeze(2))
+            return (
+                (x[None, :, None], out[None, :, None])
+                if x.dim() == 2
+                else (x.unsqueeze(2), out.unsqueeze(2))
+            )
         if self.token_axis() == 2:
             x, out = x.transpose(1, 2), out.transpose(1, 2)
         # The heads are compiled in. Taken as tokens, they need one kernel whatever they count.

@@ -1,9 +1,9 @@
 """Makes a copy of an attention layer's method that calls deferred.py.
 
-    query = attn.norm_q(query)                  query = ours.norm(attn.norm_q, query)
-    query = torch.cat([text, query], dim=1)     query = ours.cat([text, query], dim=1)
-    query = apply_rotary_emb(query, tables)     query = ours.rotary("...", apply_rotary_emb, query, tables)
-    out = attention(query, ...)                 out = attention(ours.settle(query), ...)
+    q = attn.norm_q(q)                  q = ours.norm(attn.norm_q, q)
+    q = torch.cat([text, q], dim=1)     q = ours.cat([text, q], dim=1)
+    q = apply_rotary_emb(q, tables)     q = ours.rotary("its name", apply_rotary_emb, q, tables)
+    out = attention(q, ...)             out = attention(ours.settle(q), ...)
 
 Every use of a name that is not one of these forms settles it. So no other code meets a Deferred.
 """
@@ -38,7 +38,9 @@ def _ours(name: str, args: list[Any], keywords: list[ast.keyword], at: ast.AST) 
 def _viewed(node: ast.AST) -> ast.expr | None:
     """What a view is taken of, if a Deferred has that view."""
     match node:
-        case ast.Subscript(value, _, ast.Load()) | ast.Call(ast.Attribute(value, "transpose" | "unflatten")):
+        case ast.Subscript(value, _, ast.Load()) | ast.Call(
+            ast.Attribute(value, "transpose" | "unflatten")
+        ):
             return value
     return None
 
@@ -73,7 +75,11 @@ class _Rewriter(ast.NodeTransformer):
                 return None if isinstance(x, ast.Starred) else "norm"
             case ast.Call(ast.Name(name)) if ROTARY.fullmatch(name) and name not in self._closures:
                 return "rotary"
-            case ast.Call(ast.Attribute(ast.Name("torch"), "cat"), [ast.List(items) | ast.Tuple(items), *_], keywords):
+            case ast.Call(
+                ast.Attribute(ast.Name("torch"), "cat"),
+                [ast.List(items) | ast.Tuple(items), *_],
+                keywords,
+            ):
                 is_plain = self._has_torch and all(each.arg == "dim" for each in keywords)
                 return "cat" if is_plain and any(map(self._may_defer, items)) else None
         return None
@@ -165,6 +171,8 @@ def rewritten(function: FunctionType) -> FunctionType | None:
     # Outside its class, a private name would be spelled otherwise.
     if code.co_freevars != (_OURS,) or set(old.co_names) - set(code.co_names) - {"torch"}:
         return None
-    made = FunctionType(code, function.__globals__, None, function.__defaults__, (CellType(deferred),))
+    made = FunctionType(
+        code, function.__globals__, None, function.__defaults__, (CellType(deferred),)
+    )
     made.__kwdefaults__ = function.__kwdefaults__
     return made

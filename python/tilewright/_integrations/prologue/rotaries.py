@@ -87,7 +87,9 @@ class Rotation(NamedTuple):
 
     def for_tokens(self, start: int, length: int) -> "Rotation":
         axis = self.form.table_layout.index("s")
-        rest = _mapped(lambda x: x.narrow(axis, start, length) if isinstance(x, Tensor) else x, self.rest)
+        rest = _mapped(
+            lambda x: x.narrow(axis, start, length) if isinstance(x, Tensor) else x, self.rest
+        )
         return Rotation(self.form, self.name, self.function, self.inputs, rest, self.keywords)
 
     def call(self, *inputs: Tensor) -> Any:
@@ -128,10 +130,14 @@ def _match(rotation: Rotation, inputs: list[Tensor], is_complex: bool) -> Iterat
     if len(outputs) != len(inputs) or isinstance(result, tuple) != (len(inputs) == 2):
         return
     flags = (False, True)
-    for columns, interleaved, in_fp32 in itertools.product(("complex",) if is_complex else _COLUMNS, flags, flags):
+    for columns, interleaved, in_fp32 in itertools.product(
+        ("complex",) if is_complex else _COLUMNS, flags, flags
+    ):
         form = rotation.form._replace(columns=columns, interleaved=interleaved, in_fp32=in_fp32)
         ours = [_formula(rotation._replace(form=form), x) for x in inputs]
-        if all(a is not None and probing.rounds_alike(a, b) for a, b in zip(ours, outputs, strict=True)):
+        if all(
+            a is not None and probing.rounds_alike(a, b) for a, b in zip(ours, outputs, strict=True)
+        ):
             yield form._replace(keeps_order=probing.is_swapped(outputs[0]))
             return
 
@@ -190,14 +196,19 @@ def recognise(
     """
     x, leaves = inputs[0], _leaves(rest)
     tables = [each for each in leaves if isinstance(each, Tensor)]
-    if not isinstance(function, FunctionType) or not all(isinstance(each, (Tensor, *_PLAIN)) for each in leaves):
+    if not isinstance(function, FunctionType) or not all(
+        isinstance(each, (Tensor, *_PLAIN)) for each in leaves
+    ):
         return "arguments of unusual types"
     if not tables or len(tables) != (1 if tables[0].is_complex() else 2):
         return "unusual tables"
     table = tables[0]
     if refusal := gate.refusal(*tables) or limits.device_refusal(table):
         return refusal
-    if any((each.shape, each.dtype, each.device) != (table.shape, table.dtype, x.device) for each in tables):
+    if any(
+        (each.shape, each.dtype, each.device) != (table.shape, table.dtype, x.device)
+        for each in tables
+    ):
         return "unusual tables"
     rank = len(x.shape)
     if x.dtype not in probing.DTYPES or rank not in _LAYOUTS or table.dim() not in _TABLE_LAYOUTS:
