@@ -134,6 +134,20 @@ TEST(RotaryBinding, NamesTheArgumentThatIsWrong) {
   EXPECT_REFUSAL(rotary::bind(rotary::Shape(problem), short_tables), "a row for each of 9 tokens");
 }
 
+TEST(RotaryBinding, NamesWhatIsWrongWithANorm) {
+  const std::string keys = "rotary seq_len=9 heads=8 head_dim=64 rotary_dim=0 ";
+  const Problem problem = fixture::problem(keys + "norm=rms across_heads=1");
+  Arguments arguments = arguments_for(problem);
+  arguments.scalars[rotary::kEps] = -1;
+  EXPECT_REFUSAL(rotary::bind(rotary::Shape(problem), arguments), "norm_eps must be finite");
+  arguments.tensors[rotary::kKNorm].shape[0] = 64;
+  EXPECT_REFUSAL(rotary::bind(rotary::Shape(problem), arguments),
+                 "k_norm must have the shape [512]");
+  EXPECT_REFUSAL(fixture::problem(keys), "can be 0 only with a norm");
+  EXPECT_REFUSAL(fixture::problem(keys + "norm=rms interleaved=1"), "needs a rotary_dim above 0");
+  EXPECT_REFUSAL(fixture::problem(keys + "norm=rms across_heads=1 heads=513"), "at most 32768");
+}
+
 TEST(RotaryBinding, OnlyWhatIsNotWrittenMayShareMemory) {
   using rotary::kK, rotary::kKOut, rotary::kQ, rotary::kQOut;
   const auto bind = [](const std::string& flags, std::size_t slot, std::size_t owner) {

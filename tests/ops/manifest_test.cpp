@@ -227,5 +227,25 @@ TEST(Formula, RefusesWhatItCannotReadAndNeverOverflows) {
   EXPECT_REFUSAL(cube.within(0, INT64_MAX, {1 << 30}), "overflows");
 }
 
+TEST(ManifestStrides, AreFreeOnlyWhereTheKernelIsGivenThem) {
+  const Op& op = fixture::add_manifest(TILEWRIGHT_SOURCE_FOLDER "/examples/swiglu/swiglu.json");
+  const Problem problem = op.parse({{"rows", 4}, {"hidden", 64}, {"dtype", "bf16"}});
+  const auto check = [&](std::size_t slot, std::int64_t row_stride, std::int64_t last_stride) {
+    alignas(16) static char memory = 0;
+    Arguments call;
+    std::fill_n(call.tensors.begin(), 3, TensorView{&memory, DType::bf16, 2, {4, 64}, {64, 1}});
+    call.tensors.at(slot).strides = {row_stride, last_stride};
+    op.size_reader(op.keys().family(problem))->check(call);
+  };
+  EXPECT_NO_THROW(check(0, 128, 1));
+  EXPECT_REFUSAL(check(1, 68, 1), "stride 0 of up must be a multiple of 8");
+  EXPECT_REFUSAL(check(1, 128, 2), "up must be contiguous, but its stride 1 is 2");
+  EXPECT_REFUSAL(check(2, 128, 1), "out must be contiguous");
+
+  const Gpu gpu = gpu_for_target("sm_90a");
+  const auto tried = op.check_case(problem, op.default_config(problem, gpu), gpu).strides;
+  EXPECT_EQ(tried, (decltype(tried){{0, {72, 1}}, {1, {80, 1}}, {2, {64, 1}}}));
+}
+
 }  // namespace
 }  // namespace tilewright::manifest

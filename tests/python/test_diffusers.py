@@ -66,6 +66,25 @@ def hunyuan_video(m):
     }
 
 
+def sd3(m):
+    model = diffusers.SD3Transformer2DModel(
+        **HEADS,
+        in_channels=4,
+        out_channels=4,
+        num_layers=1,
+        joint_attention_dim=32,
+        caption_projection_dim=128,
+        pooled_projection_dim=16,
+        qk_norm="rms_norm",
+    )
+    return model, {
+        "hidden_states": m.randn(2, 4, 16, 16),
+        "encoder_hidden_states": m.randn(2, 20, 32),
+        "pooled_projections": m.randn(2, 16),
+        "timestep": m.ints([500, 20]),
+    }
+
+
 def widened(tensor):
     return tensor.float() if tensor.is_floating_point() else tensor
 
@@ -75,6 +94,7 @@ def widened(tensor):
     [
         (flux, False, 2, 6, {}),
         (flux, True, 2, 6, {}),
+        (sd3, False, 1, 4, {}),
         (wan, False, 4, 8, {}),
         (hunyuan_video, False, 3, 8, {}),
     ],

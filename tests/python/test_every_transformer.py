@@ -31,7 +31,7 @@ class Outcome:
     why_not_made: str = ""
     errors: dict = dataclasses.field(default_factory=dict)
     launches: int = 0
-    fallbacks: dict = dataclasses.field(default_factory=dict)
+    counts: tilewright.Counts | None = None
 
 
 @torch.no_grad()
@@ -59,7 +59,12 @@ def compare(name, machine):
         for way, output in expected.items()
         if output.isfinite().all()
     }
-    return Outcome("", errors, machine.launches() - before, tilewright.counts().fallbacks)
+    launches = machine.launches() - before
+    with tilewright.patch():
+        for way in {"plain", "chunked"} & set(errors):
+            output = small_transformers.RUNS[way](ours)
+            errors[f"{way}, patched"] = relative_error(output, expected[way])
+    return Outcome("", errors, launches, tilewright.counts())
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +86,7 @@ def test_most_types_are_tried_and_take_the_kernels_path(cpu_with_fp32_references
         "made": sum(not each.why_not_made for each in every),
         "on the kernels": sum(each.launches > 0 for each in every),
         "with a static cache": sum("static" in each.errors for each in every),
+        "fused": sum(bool(each.counts and each.counts.replaced) for each in every),
     }
     print(counts)
     assert counts["made"] > 200, counts

@@ -50,6 +50,6 @@ def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
 def whenever_imported(packages: tuple[str, ...], callback: Callable[[ModuleType], None]) -> None:
     """Calls `callback` with each module whose name starts so, now or once it is loaded."""
     for name, module in list(sys.modules.items()):
-        if name.startswith(packages):
+        if name.startswith(packages) and module is not None:
             callback(module)
     sys.meta_path.insert(0, _Watcher(lambda name: name.startswith(packages), callback))
