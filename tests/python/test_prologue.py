@@ -67,13 +67,13 @@ def release(machine, tmp_path, monkeypatch, request):
     request.addfinalizer(lambda: sys.modules.pop(name, None))
 
     @torch.no_grad()
-    def run(edited=None, **changes):
+    def run(edited=None, columns=32, **changes):
         file = tmp_path / f"{tmp_path.name}.py"
         file.write_text(textwrap.dedent(LAYER).format(**USUAL | changes))
         layer = importlib.import_module(name).Layer().to(machine.device, torch.bfloat16)
         if edited:
             file.write_text(LAYER.format(**USUAL | edited))
-        x, tables = machine.randn(2, 100, 3, 64), machine.randn(2, 100, 1, 32)
+        x, tables = machine.randn(2, 100, 3, 64), machine.randn(2, 100, 1, columns)
         expected = layer(x.clone(), *tables)
         with tilewright.patch():
             for _ in range(2):
@@ -98,6 +98,7 @@ def test_a_new_model_of_a_known_form_gets_one_launch_a_call(machine, release):
         ({"rotary": "torch.cat([a * cos + b * sin, b * cos - a * sin], -1)"}, "arithmetic"),
         ({"rotary": USUAL["rotary"] + ".clamp(-5, 5)"}, "arithmetic"),
         ({"norm": "y * 2 if x.size(1) > 50 else y"}, "differed"),
+        ({"columns": 1}, "arithmetic"),
         ({"edited": {"between": "q = -q"}}, "source"),
     ],
 )

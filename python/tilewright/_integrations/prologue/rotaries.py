@@ -107,7 +107,7 @@ def _formula(rotation: Rotation, x: Tensor) -> Tensor | None:
         cos, sin = cos[..., 0::2], cos[..., 1::2]
     is_wide = rotation.form.columns == "channel"
     pairs = cos.size(3) // (1 + is_wide)
-    if not 0 < 2 * pairs <= x.size(-1):
+    if cos.shape != sin.shape or cos.size(3) % (1 + is_wide) or not 0 < 2 * pairs <= x.size(-1):
         return None
     first, second = slice(0, pairs), slice(pairs, 2 * pairs)
     if rotation.form.interleaved:
