@@ -39,6 +39,7 @@ TEST_F(UserVariants, HaveOneNameHoweverTheFileWasSaved) {
   for (const char* saved : {"\xEF\xBB\xBF// tensor: fp32 2\r\n", "\n\n  //Tensor:  FP32 2 \n\n"}) {
     EXPECT_EQ(declaring(saved).name, name) << saved;
   }
+  EXPECT_EQ(add_variant("// tensor: fp32 2\rstruct Function : Variant {};\r").name, name);
   EXPECT_NE(declaring("// tensor: bf16 2\n").name, name);
 }
 

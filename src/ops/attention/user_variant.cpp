@@ -80,6 +80,7 @@ UserVariant parse_variant(std::string_view source) {
     throw Error(ErrorKind::usage, "a variant is UTF-8 text that defines `struct Function`");
   }
   UserVariant variant{"", std::string(source)};
+  if (source.find('\n') == source.npos) std::ranges::replace(variant.source, '\r', '\n');
   std::erase(variant.source, '\r');
   std::istringstream lines(variant.source);
   int number = 0;
