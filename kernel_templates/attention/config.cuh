@@ -1,61 +1,10 @@
-// Every constant that the host gives an attention template. Each TW_NAME is an option of the
-// problem (src/ops/attention/options.cpp), or a parameter or derived value of the template's space
+// The constants of a forward template. Each TW_NAME is a parameter or derived value of its space
 // (configs/spaces/attention/). Sizes and strides are not here: they arrive in parameters.cuh.
 #pragma once
 
-#include "attention/parameters.cuh"
-#include "attention/variants/variant.cuh"
-#include "common/ptx/convert.cuh"
+#include "attention/family/config.cuh"
 
 namespace tilewright::kernel {
-
-// ---- The problem's family
-
-constexpr Half kElement = TW_FP16 ? Half::fp16 : Half::bf16;  // of q, k, v and out
-constexpr int kHeadDimQk = TW_HEAD_DIM;
-constexpr int kHeadDimV = TW_HEAD_DIM_V;   // and of out
-constexpr int kGroupSize = TW_GROUP_SIZE;  // query heads that share a head of keys
-static_assert(kHeadDimQk % 8 == 0 && kHeadDimV % 8 == 0, "rows move in chunks of 16 bytes");
-
-// A product takes 16 channels a step, so the rest of the last step is zeros.
-constexpr int kHeadDimQkPadded = TW_QK_CHANNELS;
-constexpr int kHeadDimVPadded = TW_V_CHANNELS;
-
-constexpr bool kCausal = TW_CAUSAL;
-constexpr bool kTopLeft = TW_TOP_LEFT;  // the first query sits at the first key
-constexpr bool kWindowed = TW_WINDOW;   // a sliding window, whose length is a run-time argument
-constexpr bool kKeyMask = TW_KEY_MASK;  // a padding mask
-constexpr bool kKvLens = TW_KV_LENS;  // a tensor says how many of a sequence's key slots are in use
-constexpr int kPageSize = TW_PAGE_SIZE;  // keys in a page of the cache; 0 if it has no pages
-constexpr bool kPacked = TW_PACKED;      // sequences of several lengths lie end to end (varlen)
-constexpr bool kLse = TW_LSE;            // each row's log-sum-exp is an output
-
-// A dense mask, and the type of its elements.
-constexpr bool kMask = TW_MASK;
-constexpr int kMaskBytes = TW_MASK_BYTES;  // 1: bool; 2: kElement, added; 4: fp32, added
-
-constexpr int kSlabBytes = TW_SLAB_BYTES;  // of shared memory, for a block of 16 of its rows
-
-// Whole blocks of queries and keys are hidden, by a table of them or by FlexAttention's lists.
-constexpr bool kBlockLists = TW_BLOCK_LISTS;
-constexpr bool kBlockMask = TW_BLOCK_MASK || kBlockLists;
-constexpr int kBlockM = TW_BLOCK_M, kBlockN = TW_BLOCK_N;
-
-// Whether a launch lists each tile's KV blocks first. See sparse/launches.cuh.
-constexpr bool kListed = kMask || kBlockMask;
-
-// Only the preprocessor can leave a whole kernel out.
-#define HAS_MASK TW_MASK
-#define HAS_BLOCK_LISTS TW_BLOCK_LISTS
-#define IS_LISTED (TW_MASK || TW_BLOCK_MASK || TW_BLOCK_LISTS)
-
-constexpr bool kUserVariant = TW_VARIANT;
-
-// Whether the host may split tiles between CTAs. It can only if every tile sees the same keys.
-constexpr bool kStreamK = TW_EQUAL_TILES;
-
-// Softcap, sinks and the like, in the order in which they apply.
-using ActiveVariants = Variants<TW_VARIANTS>;
 
 // ---- Every template
 
@@ -68,6 +17,11 @@ constexpr int kStorageBytes = TW_STORAGE_BYTES;    // of shared memory, which Sh
 constexpr int kPartialBytes = TW_PARTIAL_BYTES;    // of scratch, for a CTA's stream-K partial
 constexpr bool kMayRetry = TW_MAY_RETRY;           // a lazy softmax can overflow the output
 static_assert(kTileM % 16 == 0 && kTileN % 16 == 0 && kGroupSize % kPackedHeads == 0);
+
+constexpr int kSlabBytes = TW_SLAB_BYTES;  // of shared memory, for a block of 16 rows of a mask
+
+// Whether the host may split tiles between CTAs. It can only if every tile sees the same keys.
+constexpr bool kStreamK = TW_EQUAL_TILES;
 
 // The rows of a WorkTile, which the CTAs of a cluster share.
 #ifdef TW_CLUSTER

@@ -22,7 +22,8 @@ DEVICE float log_sum_exp(float row_max, float sum, float scale) {
 
 DEVICE RowResult finish_row(float row_max, float sum, const AttentionParameters& p,
                             const WorkTile& tile, int row) {
-  const RowResult result{normalizer(sum), log_sum_exp(row_max, sum, softmax_scale(p))};
+  RowResult result{normalizer(sum), log_sum_exp(row_max, sum, softmax_scale(p))};
+  if constexpr (kDropout) result.factor *= p.dropout.factor;
   if constexpr (ActiveVariants::kChangesRows) {
     return ActiveVariants::finish_row(result, tile.index_of(row), p.variants);
   } else {

@@ -64,9 +64,7 @@ class KvBlocks {
     return key + kTileN > unmasked_.end || (kSpansBeginLate && key < unmasked_.begin);
   }
 
-  DEVICE void keep_within(Span positions) {
-    positions_ = {max(positions_.begin, positions.begin), min(positions_.end, positions.end)};
-  }
+  DEVICE void keep_within(Span positions) { positions_ = overlap(positions_, positions); }
   DEVICE void keep_part(int index, Divisor parts) {
     positions_ = even_part(positions_, index, parts);
   }

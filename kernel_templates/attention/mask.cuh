@@ -28,6 +28,16 @@ struct Mask {
     return {seen_by(queries.end - 1).begin, seen_by(queries.begin).end};
   }
 
+  // The queries that see some of these keys. The span may reach past the sequence's ends.
+  PORTABLE Span seeing(Span some) const {
+    some = overlap(some, keys);
+    if (some.empty()) return {0, 0};
+    Span queries{0, 0x7fffffff};
+    if (kIsCausal || kHasWindow) queries.begin = some.begin - shift - (kIsCausal ? 0 : window - 1);
+    if (kHasWindow) queries.end = some.end - 1 - shift + window;
+    return queries;
+  }
+
   // The blocks of keys of which some query sees some.
   PORTABLE Span blocks_seen(Span queries, int keys_per_block) const {
     const Span seen{seen_by(queries.begin).begin, seen_by(queries.end - 1).end};

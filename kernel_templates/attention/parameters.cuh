@@ -1,6 +1,7 @@
 // What an attention launch passes. The host compiles this file too.
 #pragma once
 
+#include "attention/dropout.cuh"
 #include "attention/mask.cuh"
 #include "attention/scheduler.cuh"
 #include "attention/sparse/parameters.cuh"
@@ -61,6 +62,7 @@ struct WorkParameters {
   Divisor head_groups;  // a sequence's sets of packed heads
   float scale_log2;     // `scale` times log2(e)
   float scale, inverse_scale;
+  Dropout dropout;
 
   TileOrder order;
   TileScheduler scheduler;

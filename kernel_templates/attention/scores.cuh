@@ -11,8 +11,6 @@ namespace tilewright::kernel {
 // A warp's 16 rows.
 using Scores = Accumulator<kTileN>;
 
-constexpr float kLog2E = 1.44269504F;
-
 // What turns a prepared score into a power of 2. Unless a variant needs scaled scores, the scale is
 // left to the softmax, whose multiplication it shares.
 DEVICE float softmax_scale(const AttentionParameters& p) {
@@ -61,8 +59,9 @@ class Scorer {
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      rows_[half] =
-          ActiveVariants::prepare(tile.index_of(first_row + row_of_half(half)), p.variants);
+      const RowIndex at = tile.index_of(first_row + row_of_half(half));
+      rows_[half] = ActiveVariants::prepare(at, p.variants);
+      if constexpr (kDropout) dropout_bits_[half] = p.dropout.row_bits(at);
     }
     prepare_next_keys(p, tile);
   }
@@ -95,6 +94,19 @@ class Scorer {
     }
     hide_keys(scores, p, tile, first_row, block);
     if (has_next) prepare_next_keys(p, tile);
+  }
+
+  // Dropout, after the weights have been summed. Its factor comes with the row's own.
+  DEVICE void drop(Operand<kTileN>& weights, const AttentionParameters& p, const WorkTile& tile,
+                   int position) const {
+    if constexpr (kDropout) {
+      const int origin = tile.kv_blocks.first_key(position) + lane_column();
+#pragma unroll
+      for (int i = 0; i < kTileN / 2; ++i) {
+        const bool is_kept = p.dropout.keeps(dropout_bits_[half_of(i)], origin + column_of(i));
+        if (!is_kept) weights[i / 8][i / 2 % 4] &= i % 2 == 0 ? 0xffff0000 : 0xffff;
+      }
+    }
   }
 
  private:
@@ -132,6 +144,7 @@ class Scorer {
   }
 
   ActiveVariants::Row rows_[2];
+  u32 dropout_bits_[2];
   KvBlock next_;
   BlockKeys keys_;
   Stream mask_;

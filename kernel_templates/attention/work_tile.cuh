@@ -14,10 +14,6 @@ constexpr u32 kPageKeys = max(kPageSize, 1);
 // If not, a CTA can find its tile before earlier kernels have ended.
 constexpr bool kTileReadsMemory = kPacked || kKvLens || kKeyMask || kListed;
 
-// Caches and packed batches have slots that hold no key of the sequence: unused, freed or
-// another's.
-constexpr bool kHasStraySlots = kKvLens || kPacked;
-
 struct WorkTile {
   int batch, first_head, kv_head;
   int first_token, first_key;  // of the sequence, in a packed batch

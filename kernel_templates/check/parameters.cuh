@@ -51,7 +51,17 @@ struct AttentionReferenceParameters {
   Matrices block_mask;
   BlockIndexes partial_blocks, full_blocks;
   int block_m, block_n;
+  Dropout dropout;
   AllVariantArguments variants;
+};
+
+struct BackwardReferenceParameters {
+  Elements d_out, dq, dk, dv, sinks;
+  const float* d_lse;
+  float* d_sinks;
+  Matrices d_mask;
+  int key_slots;  // in the whole batch
+  AttentionReferenceParameters forward;
 };
 
 // Of q or of k.

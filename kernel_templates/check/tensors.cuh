@@ -4,12 +4,8 @@
 
 namespace tilewright::kernel {
 
-// SplitMix64.
 DEVICE u64 hash(u64 index, u64 seed) {
-  u64 bits = (index + (seed << 40)) * 0x9e3779b97f4a7c15;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
+  return scramble((index + (seed << 40)) * 0x9e3779b97f4a7c15);
 }
 
 // The sum of four even draws is close enough to normal.

@@ -27,7 +27,10 @@ struct Span {
   int begin, end;
 
   PORTABLE bool empty() const { return begin >= end; }
+  PORTABLE bool holds(int index) const { return index >= begin && index < end; }
 };
+
+PORTABLE Span overlap(Span a, Span b) { return {max(a.begin, b.begin), min(a.end, b.end)}; }
 
 // Divides numbers below 2^31 with a multiplication and a shift. A GPU has no divide instruction.
 struct Divisor {
@@ -65,6 +68,13 @@ struct Matrices {
            column * column_stride;
   }
 };
+
+// SplitMix64's output function: each bit of the result depends on all of these.
+PORTABLE u64 scramble(u64 bits) {
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+  return bits ^ bits >> 31;
+}
 
 // The driver's description of a tensor, for TMA.
 struct alignas(64) TensorMap {

@@ -33,6 +33,7 @@ inline constexpr std::uint64_t kAbiVersion = std::uint64_t{2} << 56 | std::uint6
   X(torch_string_c_str, Status, Handle, const char**)                                            \
   X(torch_string_length, Status, Handle, std::size_t*)                                           \
   X(torch_delete_string, Status, Handle)                                                         \
+  X(aoti_torch_new_uninitialized_tensor, Status, Handle*) \
   X(aoti_torch_new_tensor_handle, Status, Handle, Handle*)                                       \
   X(aoti_torch_delete_tensor_object, Status, Handle)                                             \
   X(aoti_torch_get_dim, Status, Handle, std::int64_t*)                                           \

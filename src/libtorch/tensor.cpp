@@ -267,4 +267,10 @@ Tensor int32_tensor(std::vector<int> values, Device device) {
 Tensor cat(const std::vector<Tensor>& parts, int axis) { return call("cat", parts, axis); }
 Tensor stack(const std::vector<Tensor>& parts, int axis) { return call("stack", parts, axis); }
 
+Tensor placeholder() {
+  Handle handle = nullptr;
+  check(abi().aoti_torch_new_uninitialized_tensor(&handle), "making a tensor");
+  return Tensor(handle);
+}
+
 }  // namespace tilewright::torch

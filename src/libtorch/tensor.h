@@ -165,6 +165,8 @@ class Operand {
 
 Tensor empty_strided(std::span<const std::int64_t> sizes, std::span<const std::int64_t> strides,
                      Options options);
+// What PyTorch calls an undefined tensor, which some ops take for an absent one.
+Tensor placeholder();
 Tensor empty(const Sizes& sizes, Options options);
 Tensor full(const Sizes& sizes, double value, Options options);
 // It does not own `data`, which is on the host.

@@ -29,7 +29,7 @@ struct TensorView {
 
 // What one call passes. An op numbers its own slots: see `Op::buffers`.
 struct Arguments {
-  static constexpr std::size_t kMaxTensors = 33;
+  static constexpr std::size_t kMaxTensors = 41;
   static constexpr std::size_t kMaxScalars = 72;
 
   std::array<TensorView, kMaxTensors> tensors{};

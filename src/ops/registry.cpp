@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "ops/added_ops.h"
 #include "ops/attention/attention.h"
+#include "ops/attention/backward/backward.h"
 #include "ops/manifest/loading.h"
 #include "ops/rotary/rotary.h"
 
@@ -29,7 +30,7 @@ const Op* look_up(std::string_view typed) {
 }  // namespace
 
 std::span<const Op* const> all_ops() {
-  static const std::array ops{&attention::op(), &rotary::op()};
+  static const std::array ops{&attention::op(), &rotary::op(), &attention::backward::op()};
   return ops;
 }
 

@@ -49,11 +49,14 @@ Outcome Fixture::judge(const Tensors& outputs, std::string_view precision) const
   for (const Output& output : checked) {
     const Comparison& found = comparisons.emplace_back(
         compare(outputs[output.slot], expected_[output.slot], output.tolerance));
-    if (found.ok() || outcome.status == Status::wrong) continue;
+    const bool is_close = output.rel_l1 == 0 || found.rel_l1 <= output.rel_l1;
+    if ((found.ok() && is_close) || outcome.status == Status::wrong) continue;
     outcome.status = Status::wrong;
     outcome.message =
-        fmt::format("{} of the {} elements of {} miss the reference, by up to {:.3g}",
-                    found.mismatches, expected_[output.slot].numel(), output.name, found.absmax);
+        found.ok() ? fmt::format("the relative L1 error of {} is {:.3g}", output.name, found.rel_l1)
+                   : fmt::format("{} of the {} elements of {} miss the reference, by up to {:.3g}",
+                                 found.mismatches, expected_[output.slot].numel(), output.name,
+                                 found.absmax);
   }
   const double rel_l1 = comparisons.front().rel_l1;
   if (allowance && outcome.status == Status::ok && rel_l1 > allowance->rel_l1) {

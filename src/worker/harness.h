@@ -30,6 +30,7 @@ struct Output {
   std::size_t slot;
   std::string name;
   Tolerance tolerance;
+  double rel_l1 = 0;  // unless 0, the most relative L1 error, for values far below `atol`
 };
 
 // What a less exact class may do to the first output, on a workload's own inputs.

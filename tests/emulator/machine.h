@@ -68,6 +68,14 @@ struct Gate {
   }
 };
 
+// Floats on their way from shared memory to global memory.
+struct Send {
+  float* to;
+  const float* from;
+  std::vector<float> values;  // once they have left
+  bool adds, has_left = false;
+};
+
 struct Block;
 
 struct Warp {
@@ -83,8 +91,9 @@ struct Warp {
   std::vector<Path> paths;
   Lanes alive;
   int awaited_phase = -1;  // of the barrier at which it has arrived
-  int polls = 0;
+  int polls = 0;           // since it last did anything else with global memory
   std::array<InFlight<Copies>, kWarpSize> copies{};
+  std::vector<Send> sends{};
   InFlight<std::vector<Range>> product_reads{};
 
   Register& operator[](int number) { return registers[number]; }

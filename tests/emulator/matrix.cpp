@@ -83,9 +83,9 @@ class Product {
                   });
   }
 
-  void read_left(Factors& factors, Warp& warp, std::uint64_t descriptor) const {
+  void read_left(Factors& factors, Warp& warp, std::uint64_t descriptor, bool transposed) const {
     for_each_described(
-        warp, descriptor, false, warp.index % 4 * kRows, kRows,
+        warp, descriptor, transposed, warp.index % 4 * kRows, kRows,
         [&](unsigned row, unsigned depth, float value) { factors.a[row][depth] = value; });
   }
   void read_right(Factors& factors, Warp& warp, std::uint64_t descriptor, bool transposed) const {
@@ -227,7 +227,7 @@ Action group_product(const Instruction& instruction) {
         if (operands[1].registers.size() == 4) {
           product.read_left(factors, warp, operands[1].registers);
         } else {
-          product.read_left(factors, warp, value(1));
+          product.read_left(factors, warp, value(1), operands.size() > 7 && value(6) != 0);
         }
         const bool transposed = operands.size() > 6 && value(operands.size() - 1) != 0;
         product.read_right(factors, warp, value(2), transposed);

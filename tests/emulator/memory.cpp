@@ -31,9 +31,9 @@ Action load_or_store(const Instruction& instruction, bool loads) {
   const bool is_shared = is_in_shared_memory(instruction);
   const bool is_poll = instruction.has("acquire");
   const std::uint64_t sign = type[0] == 's' ? std::uint64_t{1} << (8 * size - 1) : 0;
-  return plain([=, &values, &place](Warp& warp, Lanes lanes) {
-    // Earlier blocks have ended, so what they have not written never will be.
-    if (is_poll && ++warp.polls > 1000) throw Fault("a wait for a later block");
+  return {[=, &values, &place](Warp& warp, Lanes lanes) {
+    // Earlier blocks have ended, so only this block's other warps can still end the wait.
+    if (is_poll && ++warp.polls > 100'000) throw Fault("a wait for a later block");
     for_each_lane(lanes, [&](int lane) {
       char* at = is_shared ? cluster_memory_at(warp, shared_address_of(warp, place, lane), total)
                            : global_at(address_of(warp, place, lane), total);
@@ -49,6 +49,54 @@ Action load_or_store(const Instruction& instruction, bool loads) {
         at += size;
       }
     });
+    return is_poll ? Step::done_and_yields : Step::done;
+  }};
+}
+
+Action reduction(const Instruction& instruction) {
+  return plain([&instruction, is_float = instruction.has("f32")](Warp& warp, Lanes lanes) {
+    const std::vector<int>& values = instruction.operands[1].registers;
+    warp.polls = 0;
+    for_each_lane(lanes, [&](int lane) {
+      char* at = global_at(address_of(warp, instruction.operands[0], lane), 4 * values.size());
+      for (const int number : values) {
+        if (is_float) *reinterpret_cast<float*>(at) += as_float(warp[number][lane]);
+        if (!is_float) *reinterpret_cast<int*>(at) += static_cast<int>(warp[number][lane]);
+        at += 4;
+      }
+    });
+  });
+}
+
+Action wait_for_sends(const Instruction& instruction) {
+  return plain([until_arrived = !instruction.has("read")](Warp& warp, Lanes) {
+    for (Send& send : warp.sends) {
+      if (!std::exchange(send.has_left, true))
+        std::copy_n(send.from, send.values.size(), send.values.begin());
+    }
+    if (!until_arrived) return;
+    for (const Send& send : std::exchange(warp.sends, {})) {
+      for (float* to = send.to; const float value : send.values) {
+        *to = send.adds ? *to + value : value;
+        ++to;
+      }
+    }
+  });
+}
+
+// One lane of a warp sends, and waits for all that it has sent.
+Action send(const Instruction& instruction) {
+  if (instruction.has("commit_group")) return plain([](Warp&, Lanes) {});
+  if (instruction.has("wait_group")) return wait_for_sends(instruction);
+  return plain([&instruction](Warp& warp, Lanes lanes) {
+    const int lane = std::countr_zero(lanes);
+    const auto bytes = static_cast<std::uint32_t>(warp[instruction.reg(2)][lane]);
+    warp.polls = 0;
+    warp.sends.push_back(
+        {reinterpret_cast<float*>(global_at(address_of(warp, instruction.operands[0], lane), 16)),
+         reinterpret_cast<const float*>(warp.block->shared_at(
+             shared_address_of(warp, instruction.operands[1], lane), bytes, 16)),
+         std::vector<float>(bytes / sizeof(float)), instruction.has("reduce")});
   });
 }
 
@@ -171,8 +219,10 @@ Action bulk_copy(const Instruction& instruction) {
 Action memory_action(const Instruction& instruction) {
   const std::string& name = instruction.words[0];
   if (instruction.has("prefetch")) return plain([](Warp&, Lanes) {});
+  if (name == "cp" && !instruction.has("bulk")) return thread_copy(instruction);
   if (name == "cp")
-    return instruction.has("bulk") ? bulk_copy(instruction) : thread_copy(instruction);
+    return instruction.has("shared::cluster") ? bulk_copy(instruction) : send(instruction);
+  if (name == "red") return reduction(instruction);
   if (name == "atom") return atomic(instruction);
   const bool names_its_space =
       instruction.has("global") || is_in_shared_memory(instruction) || instruction.has("param");

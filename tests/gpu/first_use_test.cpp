@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <set>
 
 #include "gpu/rig.h"
@@ -107,6 +108,21 @@ TEST_F(FirstUse, RightKernelsPassWithMasksAndAUsersVariant) {
                   ("attention seq_len=1 heads=4 kv_heads=2 head_dim=32 block_lists=1 block_n=32 "
                    "variant=" +
                    variant)});
+}
+
+TEST_F(FirstUse, RightGradientsPassAndWrongOnesFail) {
+  expect_to_pass({("attention_backward batch=2 seq_len=9 heads=2 kv_heads=1 head_dim=32 packed=1 "
+                   "total_tokens=11 "
+                   "window=5 causal=1 softcap=1 sinks=1 lse=1 dropout=1"),
+                  "attention_backward seq_len=9 heads=1 head_dim=24 window=5 mask=additive "
+                  "mask_grad=1 key_mask=1",
+                  "attention seq_len=1 heads=4 head_dim=32 dropout=1"});
+  const Problem problem =
+      fixture::problem("attention_backward seq_len=9 heads=1 head_dim=32 window=5");
+  const auto [config, plan] = usual(problem);
+  const Misled wrong(
+      *plan, [](Arguments& call) { call.scalars[attention::kScale] = 1.04 / std::sqrt(32); });
+  EXPECT_THAT(objection(wrong, problem, config), HasSubstr("dq misses"));
 }
 
 TEST_F(FirstUse, AMaskThatIsReadAtTheWrongPlaceFails) {

@@ -18,7 +18,7 @@ class FusedNorm : public GpuTest {
     const Tensors eager = worker::rotary_reference(problem, inputs);
     const Tensors ours = worker::with_outputs(problem, inputs);
     worker::launch(*candidate.plan, ours);
-    for (const auto& [slot, name, tolerance] : worker::rotary_harness().outputs(problem)) {
+    for (const auto& [slot, name, tolerance, most_l1] : worker::rotary_harness().outputs(problem)) {
       EXPECT_TRUE(worker::compare(ours[slot], eager[slot], tolerance).ok()) << name;
       if (ours[slot].type() == Type::fp32) continue;
       EXPECT_LE(ours[slot].ne(eager[slot]).sum().item<std::int64_t>(), 4 + ours[slot].numel() / 50)

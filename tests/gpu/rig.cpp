@@ -125,6 +125,20 @@ bool GpuTest::same_bits(const Tensor& a, const Tensor& b) {
   return a.contiguous().view(Type::uint8).equal(b.contiguous().view(Type::uint8));
 }
 
+void run(const Candidate& candidate, const worker::Tensors& inputs) {
+  if (inputs.device().is_cuda()) {
+    worker::launch(*candidate.plan, inputs);
+    return;
+  }
+  // PyTorch aligns the host's memory less than a GPU's.
+  const std::size_t bytes = candidate.plan->scratch_bytes(inputs.arguments());
+  std::size_t room = bytes + Scratch::kAlignment;
+  const Tensor buffer = worker::poisoned_bytes(room, inputs.device());
+  void* scratch = buffer.data_ptr();
+  std::align(Scratch::kAlignment, bytes, scratch, room);
+  candidate.plan->launch(inputs.arguments(), scratch, nullptr);
+}
+
 worker::Tensors attend(const Candidate& candidate, const Problem& problem, worker::Tensors inputs) {
   const Tensor& q = inputs[kQ];
   std::vector<std::int64_t> sizes = q.sizes();
@@ -135,17 +149,7 @@ worker::Tensors attend(const Candidate& candidate, const Problem& problem, worke
     inputs[kLse] =
         torch::full(q.select(-1, 0).transpose(-1, -2).sizes(), NAN, q.options().of(Type::fp32));
   }
-  if (q.device().is_cuda()) {
-    worker::launch(*candidate.plan, inputs);
-    return inputs;
-  }
-  // PyTorch aligns the host's memory less than a GPU's.
-  const std::size_t bytes = candidate.plan->scratch_bytes(inputs.arguments());
-  std::size_t room = bytes + Scratch::kAlignment;
-  const Tensor buffer = worker::poisoned_bytes(room, q.device());
-  void* scratch = buffer.data_ptr();
-  std::align(Scratch::kAlignment, bytes, scratch, room);
-  candidate.plan->launch(inputs.arguments(), scratch, nullptr);
+  run(candidate, inputs);
   return inputs;
 }
 

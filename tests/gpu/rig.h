@@ -67,6 +67,9 @@ class GpuTest : public testing::Test {
   torch::Device device_ = torch::kCpu;
 };
 
+// Launches with poisoned scratch.
+void run(const Candidate& candidate, const worker::Tensors& inputs);
+
 // Launches into poisoned outputs that fit the inputs.
 worker::Tensors attend(const Candidate& candidate, const Problem& problem, worker::Tensors inputs);
 

@@ -68,6 +68,7 @@ class Mainloop16 : public KvRing<Mainloop16> {
 #pragma unroll
       for (int i = 0; i < kWarpTiles; ++i) {
         states[i].softmax.end(scores[i], weights[i], softmax_scale(p_));
+        scorers_[i].drop(weights[i], p_, tile_, position);
       }
       gemm_pv(states, weights, values);
     }

@@ -42,11 +42,13 @@ class ExactMath : public Gemms16 {
   }
 
   template <bool kIsFirstBlock>
-  DEVICE void end(Scores& scores, Weights& weights, RowState& state, const WorkTile&, int) {
+  DEVICE void end(Scores& scores, Weights& weights, RowState& state, const WorkTile& tile,
+                  int position) {
     // A fresh output is all zeros. Without overlap, rescaling hides among the exponentials if it
     // has no branch.
     must_rescale_ = kIsFirstBlock ? kStreamK : !kOverlap || state.softmax.rose();
     state.softmax.end(scores, weights, softmax_scale(p_));
+    drop(weights, tile, position);
   }
 
   DEVICE void rescale_output(RowState& state) const {

@@ -70,6 +70,10 @@ class Gemms16 {
     scorer_.prepare(scores, p_, tile, first_row(tile), position);
   }
 
+  DEVICE void drop(Weights& weights, const WorkTile& tile, int position) const {
+    scorer_.drop(weights, p_, tile, position);
+  }
+
   const AttentionParameters& p_;
 
  private:

@@ -3,7 +3,7 @@
 
 #include "attention/epilogue.cuh"
 #include "attention/sm90/work_iterator.cuh"
-#include "common/ptx/tma.cuh"
+#include "common/tile/tma_tile.cuh"
 
 namespace tilewright::kernel {
 
@@ -47,12 +47,6 @@ DEVICE TmaCoord key_coord(const AttentionParameters& p, const WorkTile& tile, in
   return {tile.first_key + key, tile.kv_head, kPacked ? 0 : tile.batch};
 }
 
-template <class Tile>
-DEVICE void prefetch_panels(const TensorMap& map, TmaCoord at) {
-#pragma unroll
-  for (int panel = 0; panel < Tile::kPanels; ++panel) prefetch_box(map, panel * kPanelChannels, at);
-}
-
 DEVICE void prefetch_queries(const TmaParameters& parameters, const WorkTile& tile) {
 #pragma unroll 1
   for (int warpgroup = 0; warpgroup < kConsumerWarpgroups; ++warpgroup) {
@@ -89,29 +83,11 @@ DEVICE void load_queries(SharedStorage& shared, const TmaParameters& parameters)
       Barrier& full = shared.query_slots.full[warpgroup];
       shared.query_slots.empty[warpgroup].wait(phase);
       full.arrive_expecting(sizeof(shared.queries[0]));
-#pragma unroll
-      for (int panel = 0; panel < QueryTile::kPanels; ++panel) {
-        load_box<1>(shared.queries[warpgroup].panels[panel], full, parameters.q,
-                    panel * kPanelChannels, query_coord(tile, warpgroup), Reuse::once);
-      }
+      load_panels(shared.queries[warpgroup], full, parameters.q, query_coord(tile, warpgroup),
+                  Reuse::once);
     }
     phase ^= 1;
   }
-}
-
-// A weight of 0 times a stray NaN is NaN, so values that no query sees are cleared.
-DEVICE void clear_rows_outside(ValueTile& values, Span kept) {
-  const auto clear = [&](int begin, int end) {
-#pragma unroll 1
-    for (int chunk = 8 * begin + lane_index(); chunk < 8 * end; chunk += 32) {
-#pragma unroll
-      for (auto& panel : values.panels) reinterpret_cast<uint4*>(panel)[chunk] = {};
-    }
-  };
-  clear(0, max(kept.begin, 0));
-  clear(min(kept.end, kTileN), kTileN);
-  fence_async_proxy();
-  __syncwarp();
 }
 
 // One warp runs this. A block of keys is one box, or a box a page, or a box for each CTA of the

@@ -3,7 +3,7 @@
 //
 //   key_mask.cuh     a padding mask            becomes bits, a span and, if it has holes, a list
 //   mask_cells.cuh   a dense mask              becomes a byte for each cell of 64 x 64
-//   block_mask.cuh   FlexAttention's lists     become a byte for each block, as a block mask is
+//   block_table.cuh  FlexAttention's lists     become a byte for each block, as a block mask is
 //   lists.cuh        those bytes and bits      become each tile's list of KV blocks
 //   order.cuh        the lists' lengths        become an order that evens out the workers' loads
 //

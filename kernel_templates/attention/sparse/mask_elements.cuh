@@ -1,7 +1,7 @@
 // The elements of a dense mask.
 #pragma once
 
-#include "attention/config.cuh"
+#include "attention/family/config.cuh"
 #include "common/ptx/basic.cuh"
 
 namespace tilewright::kernel {

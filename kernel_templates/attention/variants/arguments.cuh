@@ -5,6 +5,12 @@
 
 namespace tilewright::kernel {
 
+// Queries and keys count from their sequence's start. At a tile's ragged edge a hook gets the last
+// query again, and keys up to 255 past the last. Those results are dropped.
+struct RowIndex {
+  int batch, head, query;
+};
+
 // To one that is built in.
 struct VariantArguments {
   Elements tensor;

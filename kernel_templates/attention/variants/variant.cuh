@@ -7,12 +7,6 @@
 
 namespace tilewright::kernel {
 
-// Queries and keys count from their sequence's start. At a tile's ragged edge a hook gets the last
-// query again, and keys up to 255 past the last. Those results are dropped.
-struct RowIndex {
-  int batch, head, query;
-};
-
 // A key's index, in two parts: a thread's keys in one block share `base`, and `offset` is known to
 // the compiler. A hook that needs neither them nor a column takes it as an int.
 template <class Column>
@@ -58,6 +52,8 @@ struct Variant {
 
   // What the softmax takes in the place of a score. Masks apply afterwards.
   //   static DEVICE float score(Score, Row, Key<Column>, const Arguments&);
+  // The backward pass also needs its derivative by the scaled score.
+  //   static DEVICE float slope(Score, Row, Key<Column>, const Arguments&);
   static constexpr bool kChangesScores = false;
 
   // A key must pass this and the problem's own masks. Under `block_lists`, only keys in partial
@@ -84,6 +80,7 @@ struct VariantChain {
 
   static DEVICE Row prepare(RowIndex, All) { return {}; }
   static DEVICE float score(Score score, Row, int, All) { return score.value(); }
+  static DEVICE float slope(Score, Row, int, All) { return 1; }
   static DEVICE bool is_visible(Row, int, All) { return true; }
   static DEVICE RowResult finish_row(RowResult row, RowIndex, All) { return row; }
 };
@@ -112,6 +109,16 @@ struct VariantChain<kPlace, First, Others...> {
       score = {First::score(score, row.first, key, First::arguments(all, kPlace)), 1};
     }
     return Rest::score(score, row.rest, key, all);
+  }
+
+  template <class Column>
+  static DEVICE float slope(Score score, const Row& row, Key<Column> key, All all) {
+    float own = 1;
+    if constexpr (First::kChangesScores) {
+      own = First::slope(score, row.first, key, First::arguments(all, kPlace));
+      score = {First::score(score, row.first, key, First::arguments(all, kPlace)), 1};
+    }
+    return own * Rest::slope(score, row.rest, key, all);
   }
 
   template <class Column>

@@ -134,6 +134,13 @@ DEVICE void store_chunk_if(bool condition, char* to, uint4 chunk) {
       : "memory");
 }
 
+DEVICE void store_words_if(bool condition, char* to, u32 first, u32 second) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"(
+                   u32(condition)),
+               "l"(to), "r"(first), "r"(second)
+               : "memory");
+}
+
 DEVICE void store_release(u64* to, u64 value) {
   asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
 }
@@ -143,5 +150,42 @@ DEVICE u64 load_acquire(const u64* from) {
   asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
   return value;
 }
+
+DEVICE int load_acquire(const int* from) {
+  int value;
+  asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(from) : "memory");
+  return value;
+}
+
+DEVICE void increment_release(int* count) {
+  asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(count) : "memory");
+}
+
+// Atomic, and nothing waits for the result.
+DEVICE void add_to(float* sum, float value) {
+  asm volatile("red.relaxed.gpu.global.add.f32 [%0], %1;" ::"l"(sum), "f"(value) : "memory");
+}
+
+#if __CUDA_ARCH__ >= 900
+DEVICE void add_to(float4* sums, float4 values) {
+  asm volatile("red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(sums),
+               "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w)
+               : "memory");
+}
+#endif
+
+// Gives each of `kLanes` neighbouring lanes their sum.
+template <int kLanes = 32>
+DEVICE float sum_over_lanes(float value) {
+#pragma unroll
+  for (int apart = kLanes / 2; apart > 0; apart /= 2) {
+    value += __shfl_xor_sync(kWholeWarp, value, apart);
+  }
+  return value;
+}
+
+// Of a condition that the whole warp shares. Behind it the compiler can still use uniform
+// registers.
+DEVICE bool is_uniformly(bool condition) { return __any_sync(kWholeWarp, condition); }
 
 }  // namespace tilewright::kernel

@@ -26,6 +26,13 @@ DEVICE void store_matrices(u32 address, const u32 (&from)[4]) {
                "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
                : "memory");
 }
+
+DEVICE void store_transposed_matrices(u32 address, const u32 (&from)[4]) {
+  asm volatile(
+      "stmatrix.sync.aligned.x4.trans.m8n8.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+      "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+      : "memory");
+}
 #endif
 
 }  // namespace tilewright::kernel

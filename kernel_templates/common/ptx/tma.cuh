@@ -51,4 +51,28 @@ DEVICE void load_bytes(void* to, Barrier& full, const char* from, int bytes) {
       : "memory");
 }
 
+// From shared memory: floats that replace those at `to`, or are added to them.
+DEVICE void send_floats(float* to, const float* from, int bytes, bool adds) {
+  if (adds) {
+    asm volatile(
+        "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(to),
+        "r"(shared_address(from)), "r"(bytes)
+        : "memory");
+  } else {
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to),
+                 "r"(shared_address(from)), "r"(bytes)
+                 : "memory");
+  }
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+// Until this thread's sends have left shared memory, and until they have arrived.
+DEVICE void wait_for_sends_to_leave() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+DEVICE void wait_for_sends() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
+// Orders this thread's ordinary accesses to global memory with its sends.
+DEVICE void fence_sends() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+
 }  // namespace tilewright::kernel

@@ -100,10 +100,10 @@ DEVICE void wgmma_wait(Result& result) {
     TYPED_PRODUCT(N, I0, "{%" #I1 ",%" #I2 ",%" #I3 ",%" #I4 "}, %" #I5 ", adds, 1, 1, %" #I6, \
                   "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "n"(int(kTransposed))); \
   }                                                                                          \
-  template <Half kType, bool kTransposed>                                                    \
+  template <Half kType, bool kTransposed, bool kTransposedA = false>                         \
   DEVICE void wgmma(Accumulator<N>& d, Descriptor a, Descriptor b, bool adds) {              \
-    TYPED_PRODUCT(N, I0, "%" #I1 ", %" #I2 ", adds, 1, 1, 0, %" #I3,                         \
-                  "l"(a.bits()), "l"(b.bits()), "n"(int(kTransposed)));                      \
+    TYPED_PRODUCT(N, I0, "%" #I1 ", %" #I2 ", adds, 1, 1, %" #I3 ", %" #I4,                  \
+                  "l"(a.bits()), "l"(b.bits()), "n"(int(kTransposedA)), "n"(int(kTransposed))); \
   }
 
 DEFINE_WGMMA(16, 8, 9, 10, 11, 12, 13, 14)

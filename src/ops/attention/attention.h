@@ -32,7 +32,16 @@ enum Slot : std::uint8_t {
   kPartialIndexes,  // block_lists: int32 [batch, heads, seq_len / block_m, any]
   kFullCounts,      // the same again, or both absent
   kFullIndexes,
-  kUserTensors,  // variant: the first of those that it declares
+  kUserTensors,                      // variant: the first of those that it declares
+  kDropoutSeed = kUserTensors + 16,  // dropout: int64 [1]
+  // The backward pass's. Each is shaped as the tensor that it is the gradient of.
+  kDOut,
+  kDLse,  // lse
+  kDQ,
+  kDK,
+  kDV,
+  kDMask,   // mask_grad: fp32, contiguous
+  kDSinks,  // sinks: fp32
 };
 
 // What a dense mask holds. An additive one has the inputs' dtype.
@@ -48,6 +57,7 @@ enum Scalar : std::uint8_t {
   kMaxSeqLen,        // packed: no sequence has more queries
   kMaxKvLen,         // packed and not paged: no sequence has more keys
   kWindow,           // window: this call's own, or 0
+  kDropoutP,         // dropout: the chance of a drop
   kUserScalars = 8,  // variant: the first of those that it declares
 };
 
@@ -101,6 +111,7 @@ struct Shape {
   MaskKind mask;
   bool block_mask, block_lists;
   int block_m, block_n;
+  bool dropout;
   const UserVariant* variant;  // null without one, or if its source is not on this machine
 };
 

@@ -35,6 +35,14 @@ int window_of(const Shape& family, double given) {
   return static_cast<int>(given);
 }
 
+void bind_dropout(double chance, kernel::Dropout& dropout) {
+  if (std::isnan(chance) || chance < 0 || chance >= 1) {
+    throw Error(ErrorKind::usage, "dropout_p must be from 0 to below 1, not {}", chance);
+  }
+  dropout.threshold = static_cast<kernel::u32>(chance * 0x1p32);
+  dropout.factor = static_cast<float>(1 / (1 - chance));
+}
+
 kernel::UserTensor user_tensor(const UserVariant::Tensor& declared, std::size_t index,
                                const TensorView& given) {
   const auto refuse = [&](const std::string& why) {
@@ -60,7 +68,7 @@ kernel::UserTensor user_tensor(const UserVariant::Tensor& declared, std::size_t 
 
 void bind_user_variant(const UserVariant& variant, const Arguments& arguments,
                        kernel::UserArguments& bound) {
-  static_assert(kUserTensors + kernel::UserArguments::kTensors <= Arguments::kMaxTensors &&
+  static_assert(kUserTensors + kernel::UserArguments::kTensors == kDropoutSeed &&
                 kUserScalars + kernel::UserArguments::kScalars <= Arguments::kMaxScalars);
   for (std::size_t i = 0; i < variant.tensors.size(); ++i) {
     bound.tensors[i] = user_tensor(variant.tensors[i], i, arguments.tensors.at(kUserTensors + i));
@@ -171,6 +179,11 @@ void Binding::bind_extras(const Arguments& arguments) {
     parameters.key_mask.stride = mask.strides[0];
     parameters.key_mask.keys = size_of(mask, 1);
   }
+  if (shape.dropout) {
+    const TensorView& seed = arguments.tensors[kDropoutSeed];
+    expect_tensor("dropout_seed", seed, DType::int64, {1});
+    parameters.dropout.seed = static_cast<const kernel::u64*>(seed.data);
+  }
 }
 
 void Binding::bind_variant_tensors(const Arguments& arguments) {
@@ -199,6 +212,7 @@ void bind_scalars(const Shape& shape, const Arguments& arguments,
   parameters.scale_log2 = positive_float("scale", scale, scale * std::numbers::log2e);
   parameters.scale = static_cast<float>(scale);
   parameters.inverse_scale = static_cast<float>(1 / scale);
+  if (shape.dropout) bind_dropout(arguments.scalars[kDropoutP], parameters.dropout);
 
   kernel::VariantArguments* next = parameters.variants.built_in;
   for_each_option(shape.options, [&](const Option& option) {

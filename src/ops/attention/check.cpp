@@ -8,15 +8,13 @@
 #include "ops/attention/options.h"
 #include "ops/attention/templates.h"
 #include "ops/attention/user_variant.h"
+#include "ops/registry.h"
 
 namespace tilewright::attention {
 namespace {
 
-// No tile divides these, and the keys go more than once round the longest ring of stages.
-constexpr int kBatch = 3;
-constexpr int kQueries = 677;
+constexpr int kBatch = kCheckedBatch, kKeys = kCheckedKeys, kQueries = kMostCheckedQueries;
 constexpr int kDecodedQueries = 3;
-constexpr int kKeys = 811;
 
 // About four times each class's mean error on normal inputs. A row that is wrong is far beyond.
 ErrorLimit limit_of(Precision precision) {
@@ -39,18 +37,7 @@ Problem small_problem(const Problem& problem, const Config& settings, const Gpu&
   const int fitting_heads = kMostKeySlots / kBatch / std::max(kKeys, family.page_size);
   const int kv_heads =
       std::max(1, std::min({wanted_heads, fitting_heads, kMaxHeads / family.group_size()}));
-
-  Values values = problem.values;
-  values["batch"] = kBatch;
-  values["seq_len"] = seq_len;
-  values["kv_len"] = kKeys;
-  values["kv_heads"] = kv_heads;
-  values["heads"] = kv_heads * family.group_size();
-  if (family.packed) {
-    values["total_tokens"] = 2 * seq_len + 1;
-    values["total_kv_tokens"] = 2 * kKeys + 1;
-  }
-  return op().parse(values);
+  return resized_for_check(problem, seq_len, kv_heads);
 }
 
 // Stripes of hidden, plain and mixed blocks. Only the first sequence's rows are aligned.
@@ -98,10 +85,23 @@ void make_up_user_arguments(const UserVariant& variant, CheckCase& made) {
 
 }  // namespace
 
-CheckCase check_case_of(const Problem& problem, const Config& settings, const Gpu& gpu) {
-  CheckCase made{small_problem(problem, settings, gpu)};
+Problem resized_for_check(const Problem& problem, int seq_len, int kv_heads) {
+  const Shape family(problem);
+  Values values = problem.values;
+  values["batch"] = kBatch;
+  values["seq_len"] = seq_len;
+  values["kv_len"] = kKeys;
+  values["kv_heads"] = kv_heads;
+  values["heads"] = kv_heads * family.group_size();
+  if (family.packed) {
+    values["total_tokens"] = 2 * seq_len + 1;
+    values["total_kv_tokens"] = 2 * kKeys + 1;
+  }
+  return find_op(problem.op).parse(values);
+}
+
+void make_up_inputs(CheckCase& made) {
   const Shape shape(made.problem);
-  made.limits = {{kOut, limit_of(kept_by(settings))}, {kLse, {.rtol = 1e-3, .atol = 5e-3}}};
   make_up_masks(shape, made);
   if (shape.variant != nullptr) make_up_user_arguments(*shape.variant, made);
   made.integers = {{kCuSeqlensQ, {0, shape.seq_len, shape.seq_len + 1, shape.total_tokens}},
@@ -121,51 +121,64 @@ CheckCase check_case_of(const Problem& problem, const Config& settings, const Gp
   });
   made.scalars[kMaxSeqLen] = shape.seq_len;
   made.scalars[kMaxKvLen] = kKeys;
+  made.scalars[kDropoutP] = 0.25;
+}
+
+CheckCase check_case_of(const Problem& problem, const Config& settings, const Gpu& gpu) {
+  CheckCase made{small_problem(problem, settings, gpu)};
+  made.limits = {{kOut, limit_of(kept_by(settings))}, {kLse, {.rtol = 1e-3, .atol = 5e-3}}};
+  make_up_inputs(made);
   return made;
+}
+
+kernel::AttentionReferenceParameters reference_parameters(const Binding& bound,
+                                                          const Arguments& call) {
+  const auto& tensors = call.tensors;
+  const auto size = [&](Slot slot, int axis) {
+    return static_cast<int>(tensors[slot].shape.at(axis < 0 ? tensors[slot].rank + axis : axis));
+  };
+  const auto integers = [&](Slot slot) { return static_cast<const int*>(tensors[slot].data); };
+  const Shape& family = bound.shape;
+  return {.q = elements_of(tensors[kQ]),
+          .k = elements_of(tensors[kK]),
+          .v = elements_of(tensors[kV]),
+          .out = elements_of(tensors[kOut]),
+          .lse = static_cast<float*>(tensors[kLse].data),
+          .cu_seqlens_q = integers(kCuSeqlensQ),
+          .cu_seqlens_k = integers(kCuSeqlensK),
+          .kv_lens = integers(kKvLens),
+          .block_table = integers(kBlockTable),
+          .key_mask = static_cast<const kernel::u8*>(tensors[kKeyMask].data),
+          .tokens = size(kQ, 0) * (family.packed ? 1 : size(kQ, 1)),
+          .seq_len = size(kQ, 1),
+          .kv_len = family.key_mask ? size(kKeyMask, 1) : bound.shape.kv_len,
+          .heads = size(kQ, -2),
+          .kv_heads = size(kK, -2),
+          .head_dim = family.head_dim,
+          .head_dim_v = family.head_dim_v,
+          .page_size = family.page_size,
+          .pages_per_sequence = size(kBlockTable, 1),
+          .causal = family.causal,
+          .top_left = family.top_left,
+          .window = bound.parameters.window,
+          .scale = bound.parameters.scale,
+          .mask = bound.parameters.mask.values,
+          .mask_type = elements_of(tensors[kMask]).type,
+          .block_mask = bound.parameters.block_mask.table,
+          .partial_blocks = bound.parameters.block_mask.partial,
+          .full_blocks = bound.parameters.block_mask.full,
+          .block_m = family.block_m,
+          .block_n = family.block_n,
+          .dropout = bound.parameters.dropout,
+          .variants = bound.parameters.variants};
 }
 
 ReferenceKernel reference_kernel_of(const Shape& family, const Gpu& gpu) {
   const auto launch = [family](const CheckKernel& kernel, const Arguments& call, CUstream stream) {
-    const auto& tensors = call.tensors;
-    const auto size = [&](Slot slot, int axis) {
-      return static_cast<int>(tensors[slot].shape.at(axis < 0 ? tensors[slot].rank + axis : axis));
-    };
-    const auto integers = [&](Slot slot) { return static_cast<const int*>(tensors[slot].data); };
     Arguments narrow = call;  // the output may be fp32
     narrow.tensors[kOut].dtype = family.dtype;
-    const Binding bound(family, narrow);
-    kernel::AttentionReferenceParameters parameters{
-        .q = elements_of(tensors[kQ]),
-        .k = elements_of(tensors[kK]),
-        .v = elements_of(tensors[kV]),
-        .out = elements_of(tensors[kOut]),
-        .lse = static_cast<float*>(tensors[kLse].data),
-        .cu_seqlens_q = integers(kCuSeqlensQ),
-        .cu_seqlens_k = integers(kCuSeqlensK),
-        .kv_lens = integers(kKvLens),
-        .block_table = integers(kBlockTable),
-        .key_mask = static_cast<const kernel::u8*>(tensors[kKeyMask].data),
-        .tokens = size(kQ, 0) * (family.packed ? 1 : size(kQ, 1)),
-        .seq_len = size(kQ, 1),
-        .kv_len = family.key_mask ? size(kKeyMask, 1) : bound.shape.kv_len,
-        .heads = size(kQ, -2),
-        .kv_heads = size(kK, -2),
-        .head_dim = family.head_dim,
-        .head_dim_v = family.head_dim_v,
-        .page_size = family.page_size,
-        .pages_per_sequence = size(kBlockTable, 1),
-        .causal = family.causal,
-        .top_left = family.top_left,
-        .window = bound.parameters.window,
-        .scale = bound.parameters.scale,
-        .mask = bound.parameters.mask.values,
-        .mask_type = elements_of(tensors[kMask]).type,
-        .block_mask = bound.parameters.block_mask.table,
-        .partial_blocks = bound.parameters.block_mask.partial,
-        .full_blocks = bound.parameters.block_mask.full,
-        .block_m = family.block_m,
-        .block_n = family.block_n,
-        .variants = bound.parameters.variants};
+    kernel::AttentionReferenceParameters parameters =
+        reference_parameters(Binding(family, narrow), call);
     kernel.launch(std::int64_t{32} * parameters.tokens * parameters.heads, &parameters, stream);
   };
   return builtin_reference(

@@ -28,10 +28,7 @@ Work work_of(const Shape& shape) {
           .bytes = 2 * (tokens * shape.heads + stored_keys * shape.kv_heads) * channels};
 }
 
-// In fractions of the run time: what the winner is expected to lose against its rate on the tuned
-// problem, and a little for each doubling of a size, since other tiles may then be better.
-double transfer_cost(const Shape& wanted, const Shape& tuned, const Config& winner,
-                     const Gpu& gpu) {
+double cost_of_other_sizes(const Shape& wanted, const Shape& tuned) {
   constexpr double kCostOfDoubling = 0.02;
   const auto doublings = [](double a, double b) { return std::abs(std::log2(a / b)); };
   const auto batch_heads = [](const Shape& shape) {
@@ -40,11 +37,18 @@ double transfer_cost(const Shape& wanted, const Shape& tuned, const Config& winn
   const double apart = doublings(wanted.seq_len, tuned.seq_len) +
                        doublings(keys_seen(wanted), keys_seen(tuned)) +
                        doublings(batch_heads(wanted), batch_heads(tuned));
+  return kCostOfDoubling * apart;
+}
+
+// It adds what the winner is expected to lose against its rate on the tuned problem.
+double transfer_cost(const Shape& wanted, const Shape& tuned, const Config& winner,
+                     const Gpu& gpu) {
+  const double apart = cost_of_other_sizes(wanted, tuned);
   if (apart == 0) return 0;
   const auto clocks_per_operation = [&](const Shape& shape) {
     return expected_clocks(shape, winner, gpu) / work_of(shape).operations;
   };
-  return kCostOfDoubling * apart +
+  return apart +
          std::max(0.0, std::log(clocks_per_operation(wanted) / clocks_per_operation(tuned)));
 }
 

@@ -15,6 +15,10 @@ double keys_seen(const Shape& shape);
 
 Work work_of(const Shape& shape);
 
+// In fractions of the run time: a little for each doubling of a size, since other tiles may then be
+// better.
+double cost_of_other_sizes(const Shape& wanted, const Shape& tuned);
+
 // See Op::distance.
 double transfer_cost(const Shape& wanted, const Shape& tuned, const Config& winner, const Gpu& gpu);
 

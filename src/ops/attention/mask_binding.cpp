@@ -158,4 +158,12 @@ void bind_masks(const Shape& shape, const Arguments& arguments,
   if (shape.block_lists) binder.bind_lists();
 }
 
+kernel::Matrices bind_like_mask(const char* name, const TensorView& tensor, DType dtype,
+                                const Shape& shape) {
+  return broadcast(name, tensor, dtype,
+                   {shape.batch, shape.heads, shape.packed ? kAnySize : shape.seq_len,
+                    shape.packed ? kAnySize : shape.kv_len})
+      .matrices;
+}
+
 }  // namespace tilewright::attention

@@ -10,4 +10,8 @@ namespace tilewright::attention {
 void bind_masks(const Shape& shape, const Arguments& arguments,
                 kernel::AttentionParameters& parameters);
 
+// Any tensor that broadcasts to a call's scores, as a kernel takes it.
+kernel::Matrices bind_like_mask(const char* name, const TensorView& tensor, DType dtype,
+                                const Shape& shape);
+
 }  // namespace tilewright::attention

@@ -103,6 +103,10 @@ void add_user_tensors(const Shape& s, Buffers& all) {
   }
 }
 
+void add_dropout_seed(const Shape& /*shape*/, Buffers& all) {
+  all.push_back({kDropoutSeed, "dropout_seed", DType::int64, {1}});
+}
+
 std::string variant_file(std::string_view name) {
   return fmt::format("attention/variants/{}.cuh", name);
 }
@@ -159,6 +163,7 @@ std::span<const Option> all_options() {
       {.key = {.name = "variant", .check_word = check_variant_name, .fallback = "none"},
        .keeps_tiles_equal = true,
        .add_buffers = add_user_tensors},
+      {.key = flag_key("dropout"), .keeps_tiles_equal = true, .add_buffers = add_dropout_seed},
   };
   return options;
 }

@@ -33,6 +33,7 @@ Shape::Shape(const Problem& problem)
       block_lists(problem.flag("block_lists")),
       block_m(problem.size("block_m", kUsualBlockSide)),
       block_n(problem.size("block_n", kUsualBlockSide)),
+      dropout(problem.flag("dropout")),
       variant(problem.values.contains("variant") ? find_variant(problem.text("variant"))
                                                  : nullptr) {}
 

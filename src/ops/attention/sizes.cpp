@@ -22,61 +22,6 @@ int longest(double hint, int total, int batch) {
   return hint >= 1 && hint < total ? std::max(static_cast<int>(hint), mean) : total;
 }
 
-class AttentionSizes final : public SizeReader {
- public:
-  AttentionSizes(const Keys& keys, const Problem& family)
-      : SizeReader(keys, family), family_(SizeReader::problem({})) {}
-
-  [[nodiscard]] CallSizes of_call(const Arguments& arguments) const override {
-    return sizes_of(with_sizes_of(family_, arguments));
-  }
-
-  void check(const Arguments& arguments) const override {
-    [[maybe_unused]] const Binding call(family_, arguments);
-  }
-
-  [[nodiscard]] CallSizes of_problem(const Problem& problem) const override {
-    return sizes_of(Shape(problem));
-  }
-
-  [[nodiscard]] Problem problem(const CallSizes& sizes) const override {
-    CallSizes filled = sizes;
-    for (const Index total : {kTotalTokens, kTotalKvTokens}) {
-      if (family_.packed && filled[total] == 0) filled[total] = 1;
-    }
-    return SizeReader::problem(filled);
-  }
-
-  [[nodiscard]] std::optional<std::size_t> growing(const CallSizes& sizes) const override {
-    if (sizes[kKvLen] == 0 || sizes[kSeqLen] > kMostDecodedQueries) return std::nullopt;
-    return kKvLen;
-  }
-
-  // The longest come first, since their configs serve short problems better than the reverse.
-  [[nodiscard]] std::vector<CallSizes> typical() const override {
-    constexpr std::int64_t kDecodedKeys = 4096;
-    std::vector<CallSizes> all;
-    for (const std::int64_t queries : {16384, 4096, 1536, 512, 160, 48, 16, 8, 4, 1}) {
-      for (const std::int64_t batch : {1, 16}) {
-        const std::int64_t keys = queries <= kMostDecodedQueries ? kDecodedKeys : queries;
-        const std::int64_t packed = family_.packed ? batch : 0;
-        all.push_back({batch, queries, keys, packed * queries,
-                       packed * (family_.page_size > 0 ? queries : keys)});
-      }
-    }
-    return all;
-  }
-
-  [[nodiscard]] CallSizes end_of_range(const CallSizes& sizes) const override {
-    CallSizes end = SizeReader::end_of_range(sizes);
-    end[kTotalKvTokens] = end[kTotalTokens];  // no choice depends on its own value
-    return end;
-  }
-
- private:
-  Shape family_;
-};
-
 }  // namespace
 
 Shape with_sizes_of(const Shape& family, const Arguments& arguments) {
@@ -102,8 +47,53 @@ Shape with_sizes_of(const Shape& family, const Arguments& arguments) {
   return shape;
 }
 
-std::unique_ptr<SizeReader> make_size_reader(const Keys& keys, const Problem& family) {
-  return std::make_unique<AttentionSizes>(keys, family);
+AttentionSizes::AttentionSizes(const Keys& keys, const Problem& family)
+    : SizeReader(keys, family), family_(SizeReader::problem({})) {}
+
+CallSizes AttentionSizes::of_call(const Arguments& arguments) const {
+  return sizes_of(with_sizes_of(family_, arguments));
+}
+
+void AttentionSizes::check(const Arguments& arguments) const {
+  [[maybe_unused]] const Binding call(family_, arguments);
+}
+
+CallSizes AttentionSizes::of_problem(const Problem& problem) const {
+  return sizes_of(Shape(problem));
+}
+
+Problem AttentionSizes::problem(const CallSizes& sizes) const {
+  CallSizes filled = sizes;
+  for (const Index total : {kTotalTokens, kTotalKvTokens}) {
+    if (family_.packed && filled[total] == 0) filled[total] = 1;
+  }
+  return SizeReader::problem(filled);
+}
+
+std::optional<std::size_t> AttentionSizes::growing(const CallSizes& sizes) const {
+  if (sizes[kKvLen] == 0 || sizes[kSeqLen] > kMostDecodedQueries) return std::nullopt;
+  return kKvLen;
+}
+
+// The longest come first, since their configs serve short problems better than the reverse.
+std::vector<CallSizes> AttentionSizes::typical() const {
+  constexpr std::int64_t kDecodedKeys = 4096;
+  std::vector<CallSizes> all;
+  for (const std::int64_t queries : {16384, 4096, 1536, 512, 160, 48, 16, 8, 4, 1}) {
+    for (const std::int64_t batch : {1, 16}) {
+      const std::int64_t keys = queries <= kMostDecodedQueries ? kDecodedKeys : queries;
+      const std::int64_t packed = family_.packed ? batch : 0;
+      all.push_back({batch, queries, keys, packed * queries,
+                     packed * (family_.page_size > 0 ? queries : keys)});
+    }
+  }
+  return all;
+}
+
+CallSizes AttentionSizes::end_of_range(const CallSizes& sizes) const {
+  CallSizes end = SizeReader::end_of_range(sizes);
+  end[kTotalKvTokens] = end[kTotalTokens];  // no choice depends on its own value
+  return end;
 }
 
 }  // namespace tilewright::attention

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "ops/attention/attention.h"
 
 namespace tilewright::attention {
@@ -9,6 +7,20 @@ namespace tilewright::attention {
 // The family with a call's batch and lengths. Safe on arguments that have not been checked.
 Shape with_sizes_of(const Shape& family, const Arguments& arguments);
 
-std::unique_ptr<SizeReader> make_size_reader(const Keys& keys, const Problem& family);
+class AttentionSizes : public SizeReader {
+ public:
+  AttentionSizes(const Keys& keys, const Problem& family);
+
+  [[nodiscard]] CallSizes of_call(const Arguments& arguments) const final;
+  void check(const Arguments& arguments) const override;
+  [[nodiscard]] CallSizes of_problem(const Problem& problem) const final;
+  [[nodiscard]] Problem problem(const CallSizes& sizes) const final;
+  [[nodiscard]] std::optional<std::size_t> growing(const CallSizes& sizes) const override;
+  [[nodiscard]] std::vector<CallSizes> typical() const override;
+  [[nodiscard]] CallSizes end_of_range(const CallSizes& sizes) const final;
+
+ private:
+  Shape family_;
+};
 
 }  // namespace tilewright::attention

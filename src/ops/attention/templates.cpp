@@ -23,19 +23,6 @@ struct Templates {
   std::map<std::string, Declared> declared;  // by name
 };
 
-void require_support(const Field& supports, Space& space) {
-  std::uint32_t supported = 0;
-  for (const Field& feature : supports.elements()) {
-    const std::uint32_t before = supported;
-    for (std::uint32_t bit = 1; const Option& option : all_options()) {
-      if (option.feature() == feature.text()) supported |= bit;
-      bit <<= 1U;
-    }
-    if (supported == before) feature.refuse("the name of a feature, once");
-  }
-  space.require({"it supports every option", fmt::format("(options & ~{}) = 0", supported)});
-}
-
 // Either "exact", or {"fp8": ["int8", "int8_fp8"]}.
 void read_precision(const Field& field, Declared& declared, Space& space) {
   const auto add = [&](const Field& name) {
@@ -73,6 +60,19 @@ const Templates& templates() {
 }
 
 }  // namespace
+
+void require_support(const Field& supports, Space& space) {
+  std::uint32_t supported = 0;
+  for (const Field& feature : supports.elements()) {
+    const std::uint32_t before = supported;
+    for (std::uint32_t bit = 1; const Option& option : all_options()) {
+      if (option.feature() == feature.text()) supported |= bit;
+      bit <<= 1U;
+    }
+    if (supported == before) feature.refuse("the name of a feature, once");
+  }
+  space.require({"it supports every option", fmt::format("(options & ~{}) = 0", supported)});
+}
 
 std::vector<Template> attention_templates() { return templates().all; }
 

@@ -24,6 +24,9 @@ constexpr bool quantizes(Launcher launcher) {
   return launcher == Launcher::quantized_cp_async || launcher == Launcher::quantized_tma;
 }
 
+// Makes illegal a problem with an option that is not listed. It reads the fact `options`.
+void require_support(const Field& supports, Space& space);
+
 // Each space has gained the constraints that follow from its `supports` and `precision`. They read
 // the facts `options`, as Shape has it, and `allowed_precision`.
 std::vector<Template> attention_templates();

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
-#include "ops/attention/attention.h"
+#include "ops/attention/backward/backward.h"
 #include "worker/harness.h"
 
 namespace tilewright::worker {
@@ -31,6 +32,28 @@ Tensor visible_keys(const attention::Shape& shape, const Tensor& positions, std:
 
 std::vector<Baseline> attention_baselines(const Problem& problem);
 
+// Enough keys for several blocks and a ragged last one, and enough rows that the ratio of two
+// errors is steady. All long problems of a family shrink to the same one.
+Problem shrunken(const Problem& problem);
+
 const Harness& attention_harness();
+
+// ---- The backward pass
+
+// The forward pass's inputs, its reference's outputs as a kernel would round them, and their
+// gradients.
+Tensors backward_inputs(const Problem& problem, const InputOptions& options = {});
+
+// Each output's slot, and that of the input which it is the gradient of.
+std::vector<std::pair<attention::Slot, attention::Slot>> gradient_slots(
+    const attention::backward::Shape& shape);
+
+// As attention_reference(). It works the weights out again, and takes `out` as it is given.
+Tensors backward_reference(const Problem& problem, const Tensors& inputs,
+                           ReferenceOptions options = {});
+
+std::vector<Baseline> backward_baselines(const Problem& problem);
+
+const Harness& backward_harness();
 
 }  // namespace tilewright::worker

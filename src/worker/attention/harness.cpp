@@ -2,6 +2,7 @@
 
 #include "core/names.h"
 #include "ops/attention/precision.h"
+#include "ops/registry.h"
 #include "worker/attention/attention.h"
 
 namespace tilewright::worker {
@@ -22,25 +23,6 @@ std::map<InputKind, double> l1_limits(Precision precision) {
             {spike, 0.15},  {big_v, 0.06},     {negative, 0.06}};
   }
   return {};
-}
-
-// Enough keys for several blocks and a ragged last one, and enough rows that the ratio of two
-// errors is steady. All long problems of a family shrink to the same one.
-Problem shrunken(const Problem& problem) {
-  constexpr int kKeys = 1100;
-  constexpr int kRows = 2048;
-  const attention::Shape shape(problem);
-  const int seq_len = shape.seq_len == shape.kv_len ? kKeys : std::min(shape.seq_len, 300);
-  const int batch = std::min((kRows - 1) / (seq_len * shape.heads) + 1, 64);
-  Values values = problem.values;
-  values["batch"] = batch;
-  values["seq_len"] = seq_len;
-  values["kv_len"] = kKeys;
-  if (shape.packed) {
-    values["total_tokens"] = batch * seq_len;
-    if (shape.page_size == 0) values["total_kv_tokens"] = batch * kKeys;
-  }
-  return attention::op().parse(values);
 }
 
 class AttentionHarness final : public Harness {
@@ -88,6 +70,23 @@ class AttentionHarness final : public Harness {
 };
 
 }  // namespace
+
+Problem shrunken(const Problem& problem) {
+  constexpr int kKeys = 1100;
+  constexpr int kRows = 2048;
+  const attention::Shape shape(problem);
+  const int seq_len = shape.seq_len == shape.kv_len ? kKeys : std::min(shape.seq_len, 300);
+  const int batch = std::min((kRows - 1) / (seq_len * shape.heads) + 1, 64);
+  Values values = problem.values;
+  values["batch"] = batch;
+  values["seq_len"] = seq_len;
+  values["kv_len"] = kKeys;
+  if (shape.packed) {
+    values["total_tokens"] = batch * seq_len;
+    if (shape.page_size == 0) values["total_kv_tokens"] = batch * kKeys;
+  }
+  return find_op(problem.op).parse(values);
+}
 
 const Harness& attention_harness() {
   static const AttentionHarness harness;

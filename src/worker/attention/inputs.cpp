@@ -147,7 +147,7 @@ void draw_user_arguments(Tensors& inputs, const Problem& problem, torch::Device 
   using attention::kUserScalars, attention::kUserTensors;
   const attention::UserVariant& variant = *Shape(problem).variant;
   for (const Buffer& buffer : attention::op().buffers(problem)) {
-    if (buffer.slot < kUserTensors) continue;
+    if (buffer.slot < kUserTensors || buffer.slot >= attention::kDropoutSeed) continue;
     const auto [least, beyond] = variant.tensors.at(buffer.slot - kUserTensors).range();
     inputs[buffer.slot] =
         random.uniform(buffer.shape, least, beyond, {type_of(buffer.dtype), device});
@@ -226,7 +226,28 @@ Tensors attention_inputs(const Problem& problem, const InputOptions& options) {
   draw_variants(inputs, shape, device, random);
   draw_masks(inputs, problem, options, random);
   if (shape.variant != nullptr) draw_user_arguments(inputs, problem, device, random);
+  if (shape.dropout) {
+    inputs[kDropoutSeed] = random.uniform({1}, 0, 0x1p50, {Type::int64, device});
+    inputs.scalars[kDropoutP] = 0.1;
+  }
   if (options.fused_qkv) fuse(inputs, shape);
+  return inputs;
+}
+
+Tensors backward_inputs(const Problem& problem, const InputOptions& options) {
+  using namespace attention;  // NOLINT(google-build-using-namespace): for the slots
+  const backward::Shape shape(problem);
+  const Problem forward = backward::forward_of(problem);
+  Tensors inputs = attention_inputs(forward, options);
+  if (shape.mask_grad && shape.deterministic) {
+    inputs[kMask] = inputs[kMask].expand({shape.batch, shape.heads, shape.seq_len, shape.kv_len});
+  }
+  const Tensors outputs = attention_reference(forward, inputs);
+  inputs[kOut] = outputs[kOut].to(inputs[kQ].type());
+  inputs[kLse] = outputs[kLse];
+  Random random(~options.seed);
+  inputs[kDOut] = random.normal(inputs[kOut].sizes(), inputs[kOut].options());
+  if (shape.lse) inputs[kDLse] = random.normal(inputs[kLse].sizes(), inputs[kLse].options());
   return inputs;
 }
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 
+#include "attention/dropout.cuh"
 #include "libtorch/dispatcher.h"
 #include "ops/attention/cost.h"
 
@@ -122,6 +124,35 @@ void apply_masks(const Tensor& scores, const Shape& shape, const Tensors& inputs
     scores.masked_fill_(keys_of(rows_of(hidden, shape.block_m, window), shape.block_n, window),
                         -kInfinity);
   }
+}
+
+void add_to_mask(const Tensor& d_mask, const Tensor& d_scores, const ScoreWindow& window) {
+  Tensor part = heads_of(d_mask, 4, window);
+  if (part.size(1) > 1) part = part.narrow(1, window.first_row, window.rows);
+  if (part.size(2) > 1) part = part.narrow(2, 0, window.keys);
+  Tensor sums = d_scores;
+  for (int axis = 0; axis < 3; ++axis) {
+    if (part.size(axis) == 1)
+      sums = call("sum.dim_IntList", sums, std::optional(Sizes{axis}), true);
+  }
+  part.add_(sums);
+}
+
+// The draws are part of the op's definition, so they come from the kernels' own code.
+Tensor dropout_factors(const Tensors& inputs, const ScoreWindow& window, Type type) {
+  const Tensor seed = inputs[kDropoutSeed].to(torch::kCpu);
+  const double chance = inputs.scalars[kDropoutP];
+  const kernel::Dropout dropout{static_cast<const kernel::u64*>(seed.data_ptr()),
+                                static_cast<kernel::u32>(chance * 0x1p32), 0};
+  const Tensor kept = torch::empty({window.heads, window.rows, window.keys}, {Type::boolean});
+  bool* next = static_cast<bool*>(kept.data_ptr());
+  for (std::int64_t row = 0; row < window.heads * window.rows; ++row) {
+    const kernel::u32 bits = dropout.row_bits(
+        {static_cast<int>(window.sequence), static_cast<int>(window.first_head + row / window.rows),
+         static_cast<int>(window.first_row + row % window.rows)});
+    for (int key = 0; key < window.keys; ++key) *next++ = dropout.keeps(bits, key);
+  }
+  return kept.to(inputs.device()).to(type).mul_(1 / (1 - chance));
 }
 
 }  // namespace tilewright::worker

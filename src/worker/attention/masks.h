@@ -24,4 +24,10 @@ struct ScoreWindow {
 void apply_masks(const Tensor& scores, const attention::Shape& shape, const Tensors& inputs,
                  const ScoreWindow& window);
 
+// Adds the gradients of such scores to that of a dense mask, summed where it is broadcast.
+void add_to_mask(const Tensor& d_mask, const Tensor& d_scores, const ScoreWindow& window);
+
+// What dropout multiplies their weights by.
+Tensor dropout_factors(const Tensors& inputs, const ScoreWindow& window, Type type);
+
 }  // namespace tilewright::worker

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 #define TW_API_MAJOR 1
-#define TW_API_MINOR 2
+#define TW_API_MINOR 3
 #define TW_API_VERSION (TW_API_MAJOR * 1000 + TW_API_MINOR)
 
 #define TW_EXPORT __attribute__((visibility("default")))
@@ -184,7 +184,18 @@ enum TwAttentionTensor {
   TW_ATTENTION_FULL_KV_NUM_BLOCKS = 15,  // the same two for blocks in which the variant hides
   TW_ATTENTION_FULL_KV_INDICES = 16,     // nothing; both may be absent
 
-  TW_ATTENTION_VARIANT_TENSORS = 17  // variant: the first of up to 16, with any strides
+  TW_ATTENTION_VARIANT_TENSORS = 17,  // variant: the first of up to 16, with any strides
+  TW_ATTENTION_DROPOUT_SEED = 33,     // dropout: int64 [1]. Equal seeds drop the same weights
+
+  // attention_backward reads all of the above, out and lse always. Each of these has the shape of
+  // the tensor that it is the gradient of.
+  TW_ATTENTION_D_OUT = 34,
+  TW_ATTENTION_D_LSE = 35,  // lse: fp32
+  TW_ATTENTION_DQ = 36,     // from here on, outputs
+  TW_ATTENTION_DK = 37,
+  TW_ATTENTION_DV = 38,
+  TW_ATTENTION_D_MASK = 39,  // mask_grad: fp32, contiguous
+  TW_ATTENTION_D_SINKS = 40  // sinks: fp32
 };
 
 enum TwAttentionScalar {
@@ -193,6 +204,7 @@ enum TwAttentionScalar {
   TW_ATTENTION_MAX_SEQ_LEN = 2,     // packed: no sequence has more queries
   TW_ATTENTION_MAX_KV_LEN = 3,      // packed without page_size: no sequence has more keys
   TW_ATTENTION_WINDOW = 4,          // window: this call's, if it differs from the family's
+  TW_ATTENTION_DROPOUT_P = 5,       // dropout: the chance that a weight is dropped, below 1
   TW_ATTENTION_VARIANT_SCALARS = 8  // variant: the first of up to 64
 };
 
@@ -210,7 +222,18 @@ enum TwRotaryTensor {
   TW_ROTARY_Q_NORM = 7,  // norm: weights, [head_dim]; across_heads: [heads * head_dim]
   TW_ROTARY_K_NORM = 8,  // the same for k
   TW_ROTARY_Q_BIAS = 9,  // norm=layer: as the weights
-  TW_ROTARY_K_BIAS = 10
+  TW_ROTARY_K_BIAS = 10,
+
+  // rotary_backward reads all of the above but the outputs and the biases. Each of these has the
+  // shape of the tensor that it is the gradient of.
+  TW_ROTARY_D_Q_OUT = 11,
+  TW_ROTARY_D_K_OUT = 12,
+  TW_ROTARY_DQ = 13,  // from here on, outputs
+  TW_ROTARY_DK = 14,
+  TW_ROTARY_D_Q_NORM = 15,  // these four are fp32, and each may be absent
+  TW_ROTARY_D_K_NORM = 16,
+  TW_ROTARY_D_Q_BIAS = 17,
+  TW_ROTARY_D_K_BIAS = 18
 };
 
 enum TwRotaryScalar {

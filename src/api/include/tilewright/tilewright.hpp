@@ -89,7 +89,7 @@ class Arguments {
   }
 
  private:
-  std::array<TwTensor, TW_ATTENTION_VARIANT_TENSORS + 16> tensors_{};
+  std::array<TwTensor, TW_ATTENTION_D_SINKS + 1> tensors_{};
   std::size_t tensor_count_ = 0;
   std::array<double, TW_ATTENTION_VARIANT_SCALARS + 64> scalars_{};
 };

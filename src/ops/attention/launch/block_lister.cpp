@@ -16,14 +16,6 @@ constexpr cuda::BlockShape kWarps{ListParameters::kThreads};
 
 int ctas_of_warps(int warps) { return ceil_div(warps, ListParameters::kThreads / 32); }
 
-// Bytes that lie side by side, and are broadcast where an axis has one.
-kernel::Matrices table_of(const RowNumbers& rows, int columns) {
-  const kernel::i64 matrix = kernel::i64{rows.rows.value} * columns;
-  const int batch = rows.count / (rows.heads.value * rows.rows.value);
-  return {nullptr, batch == 1 ? 0 : matrix * rows.heads.value, rows.heads.value == 1 ? 0 : matrix,
-          columns, columns == 1 ? 0 : 1};
-}
-
 std::size_t counted(std::int64_t count, const char* what) {
   if (count > INT32_MAX) {
     throw Error(ErrorKind::unsupported, "the call's masks come to {} {}; the limit is {}", count,
@@ -33,6 +25,13 @@ std::size_t counted(std::int64_t count, const char* what) {
 }
 
 }  // namespace
+
+kernel::Matrices table_of(const RowNumbers& rows, int columns) {
+  const kernel::i64 matrix = kernel::i64{rows.rows.value} * columns;
+  const int batch = rows.count / (rows.heads.value * rows.rows.value);
+  return {nullptr, batch == 1 ? 0 : matrix * rows.heads.value, rows.heads.value == 1 ? 0 : matrix,
+          columns, columns == 1 ? 0 : 1};
+}
 
 struct BlockLister::Places {
   kernel::Matrices cells{}, table{};

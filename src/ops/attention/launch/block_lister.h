@@ -9,6 +9,9 @@
 
 namespace tilewright::attention {
 
+// Bytes that lie side by side, and are broadcast where an axis has one.
+kernel::Matrices table_of(const kernel::RowNumbers& rows, int columns);
+
 // The launches that turn a call's masks into its tiles' lists of KV blocks, and order the tiles.
 // See kernel_templates/attention/sparse/launches.cuh.
 class BlockLister {

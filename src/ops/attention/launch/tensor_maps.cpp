@@ -43,6 +43,14 @@ void map_queries(kernel::TensorMap& map, const kernel::Rows& q, const Shape& sha
          {shape.packed ? 1 : shape.batch, q.batch_stride, 1});
 }
 
+void map_query_rows(kernel::TensorMap& map, const kernel::Rows& tensor, int head_dim,
+                    const Shape& shape, int rows) {
+  encode(map, tensor.data, head_dim,
+         {shape.packed ? shape.total_tokens : shape.seq_len, tensor.token_stride, rows},
+         {shape.heads, tensor.head_stride, 1},
+         {shape.packed ? 1 : shape.batch, tensor.batch_stride, 1});
+}
+
 bool map_mask(kernel::TensorMap& map, const kernel::MaskParameters& mask, const Shape& shape,
               int pack) {
   constexpr int kWarpRows = 16;

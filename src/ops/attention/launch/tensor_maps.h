@@ -10,6 +10,10 @@ namespace tilewright::attention {
 // A box is 64 rows: `pack` heads of as many tokens as that leaves room for.
 void map_queries(kernel::TensorMap& map, const kernel::Rows& q, const Shape& shape, int pack);
 
+// A box is `rows` queries of one head.
+void map_query_rows(kernel::TensorMap& map, const kernel::Rows& tensor, int head_dim,
+                    const Shape& shape, int rows);
+
 // Of a dense mask, if TMA can read it and gains by that. A box is a warp's 16 rows.
 bool map_mask(kernel::TensorMap& map, const kernel::MaskParameters& mask, const Shape& shape,
               int pack);

@@ -1,0 +1,62 @@
+// The order of the backward pass's work. The host compiles this file too.
+//
+// A tile is some keys of one batch-head, which is one head of keys of one sequence. An item is a
+// tile, or a part of its steps. CTAs claim items in order, and an item waits only for earlier ones,
+// so no wait is for work that has not begun.
+#pragma once
+
+#include "common/base.cuh"
+
+namespace tilewright::kernel {
+
+struct Item {
+  int key_tile, batch_head;
+  int part;     // of `parts`
+  int partial;  // its place in scratch; -1 for a whole tile
+
+  PORTABLE bool is_whole() const { return partial < 0; }
+};
+
+// Tiles go by their keys, across a section of batch-heads. Under a causal mask that puts the
+// longest first. The first section takes the remainder, so that the last is wide enough to end
+// evenly.
+struct ItemOrder {
+  Divisor width, section_tiles, first_width;
+  int tiles;
+  Span cut;  // the tiles that are in parts
+  Divisor parts;
+
+  static PORTABLE ItemOrder of(int key_tiles, int batch_heads, int least_width) {
+    const int width = ceil_div(batch_heads, max(batch_heads / least_width, 1));
+    return {Divisor::of(width),
+            Divisor::of(max(width * key_tiles, 1)),
+            Divisor::of((batch_heads - 1) % width + 1),
+            key_tiles * batch_heads,
+            {0, 0},
+            Divisor::of(1)};
+  }
+
+  PORTABLE int partials() const { return (cut.end - cut.begin) * parts.value; }
+  PORTABLE int items() const { return tiles + partials() - (cut.end - cut.begin); }
+
+  PORTABLE Item item(int number) const {
+    const int partial = number - cut.begin;
+    if (partial < 0) return tile(number);
+    if (partial >= partials()) return tile(cut.end + partial - partials());
+    Item made = tile(cut.begin + parts.quotient(partial));
+    made.part = parts.remainder(partial), made.partial = partial;
+    return made;
+  }
+
+  PORTABLE Item tile(int number) const {
+    const int later = number - first_width.value * width.quotient(section_tiles.value);
+    if (later < 0) return {first_width.quotient(number), first_width.remainder(number), 0, -1};
+    const int within = section_tiles.remainder(later);
+    return {
+        width.quotient(within),
+        first_width.value + section_tiles.quotient(later) * width.value + width.remainder(within),
+        0, -1};
+  }
+};
+
+}  // namespace tilewright::kernel
