@@ -75,4 +75,10 @@ struct RotaryReferenceParameters {
   float eps, weight_offset;
 };
 
+struct RotaryBackwardReferenceParameters {
+  RotaryReferenceParameters forward;  // its output is the input's gradient
+  Elements d_out;
+  float *d_weight, *d_bias;  // zeros beforehand
+};
+
 }  // namespace tilewright::kernel

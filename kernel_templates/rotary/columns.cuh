@@ -25,6 +25,19 @@ DEVICE float to_float(u16 value) { return widen<kElement>(value); }
 DEVICE void assign(float& to, float value) { to = value; }
 DEVICE void assign(u16& to, float value) { to = narrow<kElement>(value, 0); }
 
+// A value that is read once need not push the tables or the output from the caches.
+DEVICE Channels read(const Channels* from) {
+  const auto streamed = [&](auto bits) {
+    bits = __ldcs(reinterpret_cast<const decltype(bits)*>(from));
+    Channels values;
+    memcpy(&values, &bits, sizeof values);
+    return values;
+  };
+  if constexpr (kStreams && sizeof(Channels) == 16) return streamed(uint4{});
+  if constexpr (kStreams && sizeof(Channels) == 8) return streamed(uint2{});
+  return *from;
+}
+
 // Neighbouring columns have neighbouring vectors, so that a warp moves whole sectors. Columns past
 // the rotating ones take the rest of the head.
 struct Column {
@@ -39,8 +52,8 @@ struct Column {
   }
 
   DEVICE void load(Channels (&both)[2], const char* head) const {
-    both[0] = reinterpret_cast<const Channels*>(head)[first];
-    if (has_second()) both[1] = reinterpret_cast<const Channels*>(head)[second];
+    both[0] = read(reinterpret_cast<const Channels*>(head) + first);
+    if (has_second()) both[1] = read(reinterpret_cast<const Channels*>(head) + second);
   }
 
   DEVICE void store(const Channels (&both)[2], char* head) const {

@@ -8,6 +8,7 @@ namespace tilewright::kernel {
 
 // ---- The problem's family
 
+constexpr bool kBackward = TW_BACKWARD;                       // the op is rotary_backward
 constexpr bool kFp32 = TW_FP32;                               // q and k are fp32
 constexpr Half kElement = TW_FP16 ? Half::fp16 : Half::bf16;  // or else this
 constexpr bool kFp32Tables = TW_FP32_TABLES;
@@ -18,13 +19,13 @@ constexpr int kRotaryDim = TW_ROTARY_DIM;       // pairs that rotate; other chan
 constexpr bool kInterleaved = TW_INTERLEAVED;   // channel 2i pairs with 2i + 1
 constexpr bool kPositionIds = TW_POSITION_IDS;  // a tensor gives each token's row of the tables
 constexpr bool kWideTables = TW_WIDE_TABLES;    // a column for each channel, and not for each pair
-constexpr bool kComplexTables =
-    TW_COMPLEX_TABLES;  // one table, of each pair's cos and then its sin
+constexpr bool kComplexTables = TW_COMPLEX_TABLES;  // each pair's cos and then its sin
 
-// ---- Both templates
+// ---- Every template
 
 constexpr int kThreads = TW_THREADS;
-constexpr int kVector = TW_VECTOR;  // channels in one load
+constexpr int kVector = TW_VECTOR;     // channels in one load
+constexpr bool kStreams = TW_STREAMS;  // its loads are marked to be evicted first
 constexpr int kHeadsPerThread = TW_HEADS_A_THREAD;
 constexpr int kColumns = TW_COLUMNS;  // of a head, each of two vectors
 constexpr int kThreadsPerToken = TW_THREADS_PER_TOKEN;
@@ -36,7 +37,7 @@ constexpr int kHeadStep = TW_HEAD_STEP;  // between a thread's heads, of q and k
 static_assert(kThreadsPerToken == kColumns * kHeadStep);
 #endif
 
-// ---- norm.cuh
+// ---- norm.cuh and norm_backward.cuh
 
 #ifdef TW_LANES
 constexpr bool kCentres = TW_CENTRES;           // LayerNorm, and not RMSNorm
@@ -44,7 +45,7 @@ constexpr bool kAcrossHeads = TW_ACROSS_HEADS;  // all of a token's heads are on
 constexpr bool kRoundsTwice = TW_ROUNDS_TWICE;  // before the weight too
 constexpr int kLanes = TW_LANES;                // threads of a team, which shares a row
 constexpr int kSteps = TW_STEPS;                // a thread's columns in a row
-constexpr int kQueryTeams = TW_Q_TEAMS;         // of a token; the rest take its keys
+constexpr int kQueryTeams = TW_Q_TEAMS, kKeyTeams = TW_K_TEAMS;  // of a token
 static_assert(kThreads % kLanes == 0 && kThreadsPerToken % kLanes == 0);
 #endif
 

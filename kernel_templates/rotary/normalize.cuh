@@ -1,40 +1,11 @@
-// RMSNorm and LayerNorm of rows that a team of kLanes threads holds, computed in fp32.
+// RMSNorm and LayerNorm of one vector of a row, computed in fp32.
 #pragma once
 
-#include "common/ptx/basic.cuh"
-#include "rotary/columns.cuh"
-#include "rotary/parameters.cuh"
+#include "rotary/share.cuh"
 
 namespace tilewright::kernel {
 
 using Floats = Vector<true>;
-
-// Gives each thread its team's sums. The whole CTA calls this.
-template <int kSums>
-DEVICE void sum_over_team(float (&sums)[kSums]) {
-#pragma unroll
-  for (int apart = min(kLanes, 32) / 2; apart > 0; apart /= 2) {
-#pragma unroll
-    for (float& sum : sums) sum += __shfl_xor_sync(kWholeWarp, sum, apart);
-  }
-  if constexpr (kLanes > 32) {
-    constexpr int kWarps = kLanes / 32;
-    __shared__ float of_warps[kSums][kThreads / 32];
-    if (kCentres) __syncthreads();  // the sums of the mean may still be in use
-#pragma unroll
-    for (int i = 0; i < kSums; ++i) {
-      if (lane_index() == 0) of_warps[i][threadIdx.x / 32] = sums[i];
-    }
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kSums; ++i) {
-      sums[i] = 0;
-#pragma unroll
-      for (int warp = 0; warp < kWarps; ++warp)
-        sums[i] += of_warps[i][threadIdx.x / kLanes * kWarps + warp];
-    }
-  }
-}
 
 DEVICE Floats load_floats(Elements from, int vector, float otherwise) {
   Floats values;
@@ -49,6 +20,13 @@ DEVICE Floats load_floats(Elements from, int vector, float otherwise) {
     for (int i = 0; i < kVector; ++i) values.at[i] = to_float(narrow.at[i]);
   }
   return values;
+}
+
+DEVICE Floats load_weights(const Affine& affine, int vector, float offset) {
+  Floats weights = load_floats(affine.weight, vector, 1 - offset);
+#pragma unroll
+  for (float& weight : weights.at) weight += offset;
+  return weights;
 }
 
 // Two values share a conversion, which is the scarce instruction here.
@@ -71,9 +49,7 @@ DEVICE Channels rounded(const Floats& values) {
 class VectorAffine {
  public:
   DEVICE VectorAffine(const Affine& affine, int vector, float weight_offset)
-      : weights_(load_floats(affine.weight, vector, 1 - weight_offset)) {
-#pragma unroll
-    for (float& weight : weights_.at) weight += weight_offset;
+      : weights_(load_weights(affine, vector, weight_offset)) {
     if (kCentres) biases_ = load_floats(affine.bias, vector, 0);
   }
 

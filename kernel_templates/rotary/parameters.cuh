@@ -22,4 +22,20 @@ struct RotaryParameters {
   Affine affine[2];  // of q, and of k
 };
 
+// The gradients of one norm's parameters. Each CTA leaves its own sums, which a second launch adds
+// in order.
+struct AffineGradients {
+  float *weight, *bias;  // either may be null
+  float* partials;       // [ctas, 1 or with biases 2, channels]; null if both are
+  int ctas;
+};
+
+struct NormBackwardParameters {
+  static constexpr int kSumThreads = 1024, kSumChannels = 32;  // of a CTA, in the second launch
+
+  RotaryParameters rotary;  // its outputs are dq and dk
+  Rows d_outs[2];           // of q, and of k
+  AffineGradients affine[2];
+};
+
 }  // namespace tilewright::kernel

@@ -11,6 +11,22 @@ struct CosSin {
   Vector<kIsFloat> cos[2], sin[2];
 };
 
+// The rotation that takes the gradient of the output to that of the input.
+template <bool kIsFloat>
+DEVICE CosSin<kIsFloat> transposed(const CosSin<kIsFloat>& by) {
+  CosSin<kIsFloat> turned = by;
+#pragma unroll
+  for (int i = 0; i < 2 * kVector; ++i) {
+    const auto sin = by.sin[1 - i / kVector].at[i % kVector];
+    if constexpr (kIsFloat) {
+      turned.sin[i / kVector].at[i % kVector] = -sin;
+    } else {
+      turned.sin[i / kVector].at[i % kVector] = sin ^ 0x8000;
+    }
+  }
+  return turned;
+}
+
 // Rounds each product and sum to 16 bits, as eager PyTorch does. All go through fma, since sm_80
 // has no other bf16 arithmetic.
 DEVICE void rotate(Vector<false>& x, Vector<false>& y, const CosSin<false>& by) {

@@ -45,7 +45,7 @@ DEVICE CosSin<kFp32Tables> load_angles(const RotaryParameters& p, int batch, int
     load_real(by.cos, p.cos.at(batch, position, 0), column);
     load_real(by.sin, p.sin.at(batch, position, 0), column);
   }
-  return by;
+  return kBackward ? transposed(by) : by;
 }
 
 }  // namespace tilewright::kernel

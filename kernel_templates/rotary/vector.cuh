@@ -1,4 +1,4 @@
-// Rotary embedding of q and k in one launch.
+// Rotary embedding of q and k in one launch, or under kBackward the same for their gradients.
 //
 // A thread rotates kVector pairs of one token in each of kHeadsPerThread heads. It reads the tables
 // once, and has all of its loads in flight before it uses the first.

@@ -5,13 +5,28 @@ from typing import Literal, overload
 import torch
 from torch import Tensor
 
-from tilewright import _inputs, _native, _ops
+from tilewright import _inputs, _native, _ops, _training
+from tilewright._integrations import limits
 
 
 def _sides(block_size: tuple[int, int]) -> tuple[int, int]:
     if not isinstance(block_size, (tuple, list)) or len(block_size) != 2:
         raise ValueError(f"block_size must be a pair such as (128, 128), not {block_size!r}")
     return block_size
+
+
+def _check_training(precision: str, dropout_p: float, block_table: Tensor | None) -> None:
+    if precision != "exact":
+        limits.check_precision_once(precision)
+    if not 0 <= dropout_p < 1:
+        raise ValueError(f"dropout_p must be at least 0 and below 1, not {dropout_p}")
+    if block_table is not None and dropout_p:
+        raise ValueError("dropout_p does not go with block_table")
+    if block_table is not None:
+        raise RuntimeError(
+            "tilewright.attention has no backward pass for paged keys, but an input requires a "
+            "gradient: detach it, or call under torch.no_grad() or torch.inference_mode()"
+        )
 
 
 @overload
@@ -37,6 +52,8 @@ def attention(
     max_seq_len: int | None = ...,
     max_kv_len: int | None = ...,
     block_table: Tensor | None = ...,
+    dropout_p: float = ...,
+    deterministic: bool = ...,
     return_lse: Literal[False] = ...,
 ) -> Tensor: ...
 
@@ -64,6 +81,8 @@ def attention(
     max_seq_len: int | None = ...,
     max_kv_len: int | None = ...,
     block_table: Tensor | None = ...,
+    dropout_p: float = ...,
+    deterministic: bool = ...,
     return_lse: Literal[True],
 ) -> tuple[Tensor, Tensor]: ...
 
@@ -90,9 +109,13 @@ def attention(
     max_seq_len: int | None = None,
     max_kv_len: int | None = None,
     block_table: Tensor | None = None,
+    dropout_p: float = 0.0,
+    deterministic: bool = False,
     return_lse: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Computes softmax(scale * q @ k.T) @ v, for inference.
+    """Computes softmax(scale * q @ k.T) @ v.
+
+    q, k, v, the sinks and an additive mask get gradients, from the output and the log-sum-exp.
 
     Args:
         q: [batch, seq_len, heads, head_dim] in bf16 or fp16; packed: [tokens, heads, head_dim].
@@ -101,7 +124,7 @@ def attention(
         v: As k, but its head size may differ.
         causal: Hides the keys after each query. The last query sits at the last key.
         scale: By default 1 / sqrt(head_dim).
-        precision: The class of error that the caller accepts.
+        precision: The class of error that the caller accepts. Gradients and dropout are exact.
         top_left: The first query sits at the first key instead, as in PyTorch.
         window: Hides the keys that are this far from the query, or farther.
         softcap: Scores become softcap * tanh(score / softcap), before masking.
@@ -117,6 +140,8 @@ def attention(
         max_seq_len: A packed batch's longest query sequence. It only guides the schedule.
         max_kv_len: The same for keys.
         block_table: int32 [batch, pages of a sequence]. It makes keys paged, and needs kv_lens.
+        dropout_p: The chance that a weight is dropped, by draws from PyTorch's generator.
+        deterministic: Gradients repeat their bits, as they do in PyTorch's deterministic mode.
         return_lse: Also returns each row's log-sum-exp, as fp32 [batch, heads, seq_len]; packed:
             [heads, tokens].
 
@@ -126,18 +151,12 @@ def attention(
 
     Raises:
         ValueError: An argument is wrong, or no kernel serves it.
-        RuntimeError: An input needs a derivative, or the GPU or NVRTC failed.
+        RuntimeError: An input needs a derivative that no kernel has, or the GPU or NVRTC failed.
         torch.OutOfMemoryError: The output or the scratch does not fit.
     """
-    if _inputs.is_transformed() or (
-        torch.is_grad_enabled()
-        and (
-            (q.requires_grad or k.requires_grad or v.requires_grad)
-            or (sinks is not None and sinks.requires_grad)
-            or (mask is not None and mask.requires_grad)
-        )
-    ):
-        _inputs.refuse_derivatives("attention", q=q, k=k, v=v, sinks=sinks, mask=mask)
+    if _inputs.is_transformed():
+        named = {"q": q, "k": k, "v": v, "sinks": sinks, "mask": mask}
+        _inputs.refuse_derivatives("attention", _inputs.TRANSFORMED, **named)
     if torch.is_autocast_enabled():
         q, k, v = _inputs.autocast(q, k, v)
         if sinks is not None and sinks.dtype != q.dtype:
@@ -145,6 +164,16 @@ def attention(
         if mask is not None and mask.is_floating_point() and mask.dtype != q.dtype:
             mask = mask.float()
     try:
+        if dropout_p or _inputs.needs_gradient(q, k, v, sinks, mask):
+            _check_training(precision, dropout_p, block_table)
+            out, lse = _training.attention(
+                q, k, v, sinks=sinks, mask=mask, causal=causal, scale=scale, top_left=top_left,
+                window=window, softcap=softcap, key_mask=key_mask, kv_lens=kv_lens,
+                cu_seqlens=(cu_seqlens_q, cu_seqlens_k), longest=(max_seq_len or 0, max_kv_len or 0),
+                block_mask=block_mask, block_size=_sides(block_size), dropout_p=dropout_p,
+                deterministic=deterministic,
+            )  # fmt: skip
+            return (out, lse) if return_lse else out
         # PyTorch's dispatcher charges for each argument, so the usual call has an op with few.
         if (
             (window is None and softcap is None and key_mask is None and kv_lens is None)

@@ -31,13 +31,15 @@ class Counts:
     """The models' norms and rotary functions that a patch has run on the kernels."""
     kept: dict[str, str] = field(default_factory=dict, compare=False)
     """Those that it has left as they are in some call, each with the latest cause."""
+    backward: int = field(default=0, compare=False)
+    """Backward passes, of attention and of rotary."""
 
 
 def counts() -> Counts:
     """Returns how many calls ran on tilewright's kernels, and how many fell back."""
-    attention, rotary = _native.launches()
+    attention, rotary, backward = _native.launches()
     with _lock:
-        return Counts(attention, rotary, dict(_fallbacks), tuple(sorted(_replaced)), dict(_kept))
+        return Counts(attention, rotary, dict(_fallbacks), tuple(sorted(_replaced)), dict(_kept), backward)
 
 
 def reset_counts() -> None:

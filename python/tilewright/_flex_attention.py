@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import flex_attention as torch_flex
 
+from tilewright import _inputs
 from tilewright._flex import compiled
 from tilewright._flex.launch import Blocks, launch
 from tilewright._flex.translation import translate
@@ -34,7 +35,8 @@ def _run(
         full = block_mask.full_kv_num_blocks, block_mask.full_kv_indices
         blocks = Blocks(block_mask.seq_lengths, block_mask.BLOCK_SIZE, partial + full)
     if score_mod is not None or mask_mod is not None:
-        function = translate(score_mod, mask_mod, query.device, max(*query.shape, *key.shape))
+        longest, has_slope = max(*query.shape, *key.shape), _inputs.needs_gradient(query, key, value)
+        function = translate(score_mod, mask_mod, query.device, longest, has_slope)
     return launch(query, key, value, function, blocks, scale, enable_gqa, return_lse, precision)
 
 
@@ -52,7 +54,7 @@ def flex_attention(
     return_aux: Any = None,
     precision: str | None = None,
 ) -> Any:
-    """PyTorch's function of this name, on tilewright's kernels, for inference.
+    """PyTorch's function of this name, on tilewright's kernels.
 
     It needs no `torch.compile`. The first call with a function compiles it; new captured values and
     new lengths then compile nothing.
@@ -73,7 +75,7 @@ def flex_attention(
     Raises:
         NotImplementedError: A function does what no kernel can. It names the operation and line.
         ValueError: An argument is wrong, or no kernel serves it.
-        RuntimeError: An input needs a derivative, or the GPU or NVRTC failed.
+        RuntimeError: A captured tensor needs a gradient, or the GPU or NVRTC failed.
     """
     precision = precision or sdpa.default_precision()
     if torch.compiler.is_dynamo_compiling():

@@ -7,6 +7,8 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.autograd import forward_ad
 
+TRANSFORMED = "under the transforms of torch.func"
+
 
 def autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Casts as autocast does for PyTorch's own attention."""
@@ -20,6 +22,14 @@ def autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
 def is_transformed() -> bool:
     """Whether forward-mode differentiation or a transform of torch.func is under way."""
     return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
 
 
 def _layers(tensor: Tensor) -> Iterator[Tensor]:
@@ -41,15 +51,15 @@ def _may_have_tangent(tensor: Tensor) -> bool:
 
 
 @torch.compiler.disable  # type: ignore[misc]
-def refuse_derivatives(function: str, /, **tensors: Tensor | None) -> None:
-    """Raises if a derivative would be lost."""
+def refuse_derivatives(function: str, where: str, /, **tensors: Tensor | None) -> None:
+    """Raises if a derivative would be lost. `where` ends "it has no backward pass"."""
     for name, tensor in tensors.items():
         if tensor is None:
             continue
         if torch.is_grad_enabled() and any(layer.requires_grad for layer in _layers(tensor)):
             raise RuntimeError(
-                f"tilewright.{function} has no backward pass, but {name} requires a gradient: "
-                "call it under torch.no_grad() or torch.inference_mode()"
+                f"tilewright.{function} has no backward pass {where}, but {name} requires a "
+                "gradient: detach it, or call under torch.no_grad() or torch.inference_mode()"
             )
         if _may_have_tangent(tensor):
             raise RuntimeError(

@@ -161,9 +161,9 @@ def reload() -> None:
     _check(_library.tw_store_reload(_store()))
 
 
-def launches() -> tuple[int, int]:
-    """Of attention, and of rotary."""
-    return _library.tilewright_launches(0), _library.tilewright_launches(1)
+def launches() -> list[int]:
+    """Of attention, of rotary, and of their backward passes."""
+    return [_library.tilewright_launches(op) for op in range(3)]
 
 
 def reset_launches() -> None:

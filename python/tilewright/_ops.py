@@ -14,9 +14,13 @@ attention: Callable[..., Tensor] = _namespace.attention.default
 general_attention: Callable[..., list[Tensor]] = _namespace.general_attention.default
 sdpa: Callable[..., Tensor] = _namespace.sdpa.default
 flex_attention: Callable[..., list[Tensor]] = _namespace.flex_attention.default
+training_attention: Callable[..., list[Tensor]] = _namespace.training_attention.default
+attention_backward: Callable[..., list[Tensor]] = _namespace.attention_backward.default
 rotary: Callable[..., list[Tensor]] = _namespace.rotary.default
 rotary_into: Callable[..., None] = _namespace.rotary_into.default
 rotary_in_place: Callable[..., None] = _namespace.rotary_in_place.default
+training_rotary: Callable[..., list[Tensor]] = _namespace.training_rotary.default
+rotary_backward: Callable[..., list[Tensor]] = _namespace.rotary_backward.default
 
 # The values of sdpa's `output_order`.
 AS_QUERY, TOKENS_FIRST, HEADS_FIRST = range(3)
@@ -47,11 +51,12 @@ def _fake_general_attention(q: Tensor, k: Tensor, v: Tensor, *rest: object) -> l
 
 def _order_in_memory(tensor: Tensor) -> list[int]:
     """The axes, the outermost first, as dense_in_its_order() of src/python/tensors.cpp has them."""
-    order = [2, 1, 0]
-    for inner, outer in itertools.combinations(range(3), 2):
+    last = tensor.dim() - 1
+    order = list(reversed(range(last)))
+    for inner, outer in itertools.combinations(range(last), 2):
         if 0 < tensor.stride(order[outer]) < tensor.stride(order[inner]):
             order[inner], order[outer] = order[outer], order[inner]
-    return [*reversed(order), 3]
+    return [*reversed(order), last]
 
 
 def _empty_output(query: Tensor, value: Tensor, order: list[int]) -> Tensor:
@@ -74,14 +79,49 @@ def empty_flex_outputs(
     return [out, query.new_empty(query.shape[:3], dtype=torch.float32)] if return_lse else [out]
 
 
+def empty_training_outputs(q: Tensor, k: Tensor, v: Tensor, *rest: object) -> list[Tensor]:
+    *batch, tokens, heads, _ = q.shape
+    lse = q.new_empty((*batch, heads, tokens), dtype=torch.float32)
+    wanted = _argument(training_attention, "output_order", (q, k, v, *rest))
+    if wanted == TOKENS_FIRST or not batch:
+        return [_fake_attention(q, k, v), lse]
+    order = [0, 1, 2, 3] if wanted == HEADS_FIRST else _order_in_memory(q.transpose(1, 2))
+    order = [(0, 2, 1, 3)[axis] for axis in order]
+    return [_empty_output(q, v, order), lse]
+
+
+def empty_attention_gradients(*given: Any) -> list[Tensor]:
+    mask_grad, q, k, v, sinks, mask = given[4:10]
+    rows = [
+        torch.empty_permuted(x.shape, _order_in_memory(x), dtype=x.dtype, device=x.device)
+        for x in (q, k, v)
+    ]
+    return [*rows, *_empty_sums(sinks, mask if mask_grad else None)]
+
+
+def _empty_sums(*tensors: Tensor | None) -> list[Tensor]:
+    return [x.new_empty(x.shape, dtype=torch.float32) for x in tensors if x is not None]
+
+
 def _fake_rotary(q: Tensor, k: Tensor | None, *_: object) -> list[Tensor]:
     return [x.new_empty(x.shape) for x in (q, k) if x is not None]
+
+
+def empty_rotary_gradients(*given: Any) -> list[Tensor]:
+    affine_grads, q, k = given[2:5]
+    names = ("q_norm", "k_norm", "q_bias", "k_bias") if affine_grads else ()
+    affine = [_argument(rotary_backward, name, given) for name in names]
+    return [*_fake_rotary(q, k), *_empty_sums(*affine)]
 
 
 torch.library.register_fake("tilewright::attention", _fake_attention)
 torch.library.register_fake("tilewright::general_attention", _fake_general_attention)
 torch.library.register_fake("tilewright::sdpa", empty_sdpa_output)
 torch.library.register_fake("tilewright::flex_attention", empty_flex_outputs)
+torch.library.register_fake("tilewright::training_attention", empty_training_outputs)
+torch.library.register_fake("tilewright::attention_backward", empty_attention_gradients)
 torch.library.register_fake("tilewright::rotary", _fake_rotary)
+torch.library.register_fake("tilewright::training_rotary", _fake_rotary)
+torch.library.register_fake("tilewright::rotary_backward", empty_rotary_gradients)
 torch.library.register_fake("tilewright::rotary_into", lambda *_: None)
 torch.library.register_fake("tilewright::rotary_in_place", lambda *_: None)

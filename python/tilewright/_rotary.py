@@ -30,6 +30,21 @@ def _norm_of(norm: str | None, k: Tensor | None, given: dict[str, Tensor | None]
     return _NORMS[norm]
 
 
+def _train(
+    q: Tensor, k: Tensor | None, options: tuple[object, ...], out: tuple[Tensor, Tensor | None] | None
+) -> tuple[Tensor, Tensor | None]:
+    if out is None:
+        results = _ops.training_rotary(q, k, *options)
+        return results[0], None if k is None else results[1]
+    # The backward pass reads the inputs, and `out` may be a part of the same buffer.
+    results = _ops.training_rotary(q.clone(), None if k is None else k.clone(), *options)
+    for name, target, result in zip(("q_out", "k_out"), out, results):  # noqa: B905
+        if target is None or (target.shape, target.dtype) != (result.shape, result.dtype):
+            raise ValueError(f"{name} must be {result.dtype}, of the shape {list(result.shape)}")
+        target.copy_(result)
+    return out
+
+
 @overload
 def rotary(
     q: Tensor,
@@ -99,6 +114,7 @@ def rotary(
     """Turns each pair of channels (a, b) into (a * cos - b * sin, a * sin + b * cos).
 
     With a norm, the same launch first normalises q and k in fp32, and rounds them to their dtype.
+    q, k, the weights and the biases get gradients, but the tables do not.
 
     Args:
         q: [batch, seq_len, heads, head_dim] in bf16, fp16 or fp32.
@@ -125,31 +141,23 @@ def rotary(
 
     Raises:
         ValueError: An argument is wrong.
-        RuntimeError: An input needs a derivative, or the GPU or NVRTC failed.
+        RuntimeError: An input needs a derivative that no kernel has, or the GPU or NVRTC failed.
         torch.OutOfMemoryError: The outputs do not fit.
     """
     is_plain = (
         norm is None and q_norm is None and k_norm is None and q_bias is None and k_bias is None
     ) and not (in_place or out or wide_tables)
-    if _inputs.is_transformed() or (
-        torch.is_grad_enabled()
-        and (
-            not is_plain
-            or (q.requires_grad or (k is not None and k.requires_grad))
-            or (cos is not None and cos.requires_grad)
-            or (sin is not None and sin.requires_grad)
-        )
-    ):
+    trains = _inputs.needs_gradient(q, k, cos, sin, q_norm, k_norm, q_bias, k_bias, *(out or ()))
+    if _inputs.is_transformed():
         named = {"q": q, "k": k, "cos": cos, "sin": sin, "q_norm": q_norm, "k_norm": k_norm}
         named |= {"q_bias": q_bias, "k_bias": k_bias}
         named |= {f"out[{index}]": each for index, each in enumerate(out or ())}
-        if _inputs.is_transformed() or any(
-            x is not None and x.requires_grad for x in named.values()
-        ):
-            _inputs.refuse_derivatives("rotary", **named)
+        _inputs.refuse_derivatives("rotary", _inputs.TRANSFORMED, **named)
+    if trains and _inputs.needs_gradient(cos, sin):
+        _inputs.refuse_derivatives("rotary", "for its tables", cos=cos, sin=sin)
     try:
         # PyTorch's dispatcher charges for each argument, so the usual call has an op with few.
-        if is_plain and cos is not None and sin is not None:
+        if is_plain and not trains and cos is not None and sin is not None:
             outputs = _ops.rotary(q, k, cos, sin, interleaved, position_ids)
             return outputs[0], None if k is None else outputs[1]
         affine = {"q_norm": q_norm, "k_norm": k_norm, "q_bias": q_bias, "k_bias": k_bias}
@@ -161,6 +169,8 @@ def rotary(
         )
         if out is not None and (in_place or len(out) != 2 or (out[1] is None) != (k is None)):
             raise ValueError("out must be a pair like (q, k), and does not go with in_place")
+        if trains:
+            return _train(q, k, options, (q, k) if in_place else out)
         if in_place:
             out = q, k
             _ops.rotary_in_place(q, k, *options)

@@ -62,7 +62,7 @@ def query(op: str, /, *, gpu: int | str | None = None, **keys: Key) -> dict[str,
     """Returns the best known config of a problem, and how well it is known. It never tunes.
 
     Args:
-        op: "attention" or "rotary".
+        op: Such as "attention", "rotary" or "attention_backward".
         gpu: A device's index, or a GPU's name as `tilewright query --gpu` takes it. By default the
             current device, or without one, a GPU that has results.
         keys: The problem's keys, as on the command line.
@@ -132,9 +132,25 @@ def _tune_words(words: list[str], device: int | None, options: list[str]) -> lis
     return list(output["workloads"])
 
 
+def _calls_of(function: Callable[[], object]) -> list[tuple[int, str]]:
+    """Gradients are off unless it asks for them: inference has kernels of its own."""
+
+    def record(has_gradients: bool) -> list[tuple[int, str]]:
+        mode = torch.set_grad_enabled(has_gradients)
+        with mode, _native.recording() as calls, patch(sdpa.default_precision()):
+            function()
+        return calls
+
+    try:
+        return record(False)
+    except RuntimeError as error:
+        if "does not require grad" not in str(error):
+            raise
+    return record(True)
+
+
 def _tune_calls(function: Callable[[], object], options: list[str]) -> list[dict[str, Any]]:
-    with _native.recording() as calls, patch(sdpa.default_precision()), torch.no_grad():
-        function()
+    calls = _calls_of(function)
     if not calls:
         raise RuntimeError(
             "the callable ran no tilewright kernel; tilewright.counts().fallbacks may say why"
@@ -163,8 +179,9 @@ def tune(
     """Finds and stores the fastest configs on this GPU. Later calls of the ops use them.
 
     Args:
-        target: An op with `keys`, a suite's name or path, or a callable. That is run once, patched
-            and without gradients, and every problem that it calls is tuned on its own device.
+        target: An op with `keys`, a suite's name or path, or a callable. That is run patched and
+            without gradients, and again with them if it turns out to be a training step. Every
+            problem that it calls is tuned on its own device.
             By default the suite `common`: the shapes of widely used models.
         budget: The most seconds to spend on a device.
         device: By default the current one.

@@ -80,10 +80,27 @@ Value unbox(Slot slot) {
   }
 }
 
+template <class... Fields>
+void unbox_into(const Slot* stack, Fields&... fields) {
+  ((fields = unbox<Fields>(*stack++)), ...);
+}
+
+// A struct with a method `unbox` takes all the slots from its own on.
+template <class Value>
+Value unbox_at(const Slot* place) {
+  if constexpr (requires(Value whole) { whole.unbox(place); }) {
+    Value whole{};
+    whole.unbox(place);
+    return whole;
+  } else {
+    return unbox<Value>(*place);
+  }
+}
+
 template <class... Values>
 std::tuple<Values...> unbox_all(const Slot* stack) {
   return [&]<std::size_t... kPlaces>(std::index_sequence<kPlaces...>) {
-    return std::tuple<Values...>{unbox<Values>(stack[kPlaces])...};
+    return std::tuple<Values...>{unbox_at<Values>(stack + kPlaces)...};
   }(std::index_sequence_for<Values...>());
 }
 

@@ -30,7 +30,8 @@ const Op* look_up(std::string_view typed) {
 }  // namespace
 
 std::span<const Op* const> all_ops() {
-  static const std::array ops{&attention::op(), &rotary::op(), &attention::backward::op()};
+  static const std::array ops{&attention::op(), &rotary::op(), &attention::backward::op(),
+                              &rotary::backward_op()};
   return ops;
 }
 

@@ -39,11 +39,11 @@ void add_with_includes(std::string_view path, std::vector<EmbeddedFile>& files) 
 }
 
 // A space adds to the one that it extends, and its own entries win.
-nlohmann::ordered_json read_space(const std::string& op, const std::string& name) {
-  nlohmann::ordered_json own =
-      parse_json(find_file(space_files(), fmt::format("{}/{}.json", op, name)).text);
+nlohmann::ordered_json read_space(const std::filesystem::path& path) {
+  nlohmann::ordered_json own = parse_json(find_file(space_files(), path.string()).text);
   if (!own.contains("extends")) return own;
-  nlohmann::ordered_json whole = read_space(op, own["extends"]);
+  const std::string other = own["extends"].get<std::string>() + ".json";
+  nlohmann::ordered_json whole = read_space((path.parent_path() / other).lexically_normal());
   whole.merge_patch(own);
   return whole;
 }
@@ -73,7 +73,7 @@ std::vector<Template> BuiltinTemplates::load() const {
   for (const EmbeddedFile& file : space_files()) {
     const std::filesystem::path path = file.path;
     if (path.parent_path() != op) continue;
-    const nlohmann::ordered_json json = read_space(op, path.stem());
+    const nlohmann::ordered_json json = read_space(path);
     const Field root(json);
     std::vector<std::string> sources = optional_files;
     sources.insert(sources.begin(), root.at("entry").text());

@@ -1,4 +1,5 @@
-add_library(tilewright_torch MODULE attention.cpp launcher.cpp loaded_ops.cpp rotary.cpp tensors.cpp)
+add_library(tilewright_torch MODULE
+  attention.cpp attention_options.cpp launcher.cpp loaded_ops.cpp rotary.cpp tensors.cpp training.cpp)
 target_link_libraries(tilewright_torch PRIVATE
   tilewright::tilewright tilewright_libtorch ${SHARED_CXX_RUNTIME})
 target_link_options(tilewright_torch PRIVATE

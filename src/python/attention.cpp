@@ -1,11 +1,8 @@
 // torch.ops.tilewright.attention, general_attention, sdpa and flex_attention.
 
-#include <array>
-#include <atomic>
-#include <bit>
 #include <optional>
 
-#include "attention_call.h"
+#include "attention_options.h"
 #include "libtorch/dispatcher.h"
 
 namespace tilewright::python {
@@ -20,28 +17,6 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, bool causal,
   return out;
 }
 
-void check_companions(const Family& family, bool has_cu_seqlens_k, bool is_paged) {
-  if (is_paged && !family["kv_lens"]) refuse("block_table needs kv_lens, the keys in use");
-  const bool needs_cu_seqlens_k = family["packed"] && !is_paged;
-  if (needs_cu_seqlens_k && !has_cu_seqlens_k) {
-    refuse("cu_seqlens_q needs cu_seqlens_k, or a block_table");
-  }
-  if (has_cu_seqlens_k && !needs_cu_seqlens_k) {
-    refuse("cu_seqlens_k goes with cu_seqlens_q, and without a block_table");
-  }
-}
-
-// A family is never freed. A model has a window or two, and each gets its own, with its own
-// winners. A program that keeps making up new ones shares a family among each doubling.
-std::int64_t window_of_family(std::int64_t window) {
-  static std::array<std::atomic<std::int64_t>, 16> first_windows;
-  for (std::atomic<std::int64_t>& slot : first_windows) {
-    std::int64_t held = slot.load(std::memory_order_relaxed);
-    if ((held == 0 && slot.compare_exchange_strong(held, window)) || held == window) return window;
-  }
-  return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(window)));
-}
-
 std::vector<Tensor> general_attention(
     const Tensor& q, const Tensor& k, const Tensor& v, bool causal, std::optional<double> scale,
     const std::string& precision, bool top_left, std::optional<std::int64_t> window,
@@ -50,54 +25,22 @@ std::vector<Tensor> general_attention(
     std::int64_t max_seq_len, std::int64_t max_kv_len, const OptionalTensor& block_table,
     bool return_lse, bool may_copy, const OptionalTensor& sinks, const OptionalTensor& mask,
     const OptionalTensor& block_mask, std::int64_t block_m, std::int64_t block_n) {
-  if (window && *window < 1) refuse("window must be at least 1, or None, not {}", *window);
-  if (softcap && !(*softcap > 0)) refuse("softcap must be positive, or None, not {}", *softcap);
   Call call(causal, scale, precision);
-  call.scalar(TW_ATTENTION_SOFTCAP) = softcap.value_or(0);
-  call.scalar(TW_ATTENTION_MAX_SEQ_LEN) = static_cast<double>(max_seq_len);
-  call.scalar(TW_ATTENTION_MAX_KV_LEN) = static_cast<double>(max_kv_len);
-
-  Family& family = call.family();
-  family["top_left"] = top_left;
-  family.window = window ? window_of_family(*window) : 0;
-  call.scalar(TW_ATTENTION_WINDOW) = static_cast<double>(window.value_or(0));
-  family["softcap"] = softcap.has_value();
-  family["lse"] = return_lse;
-  family["key_mask"] = call.set(TW_ATTENTION_KEY_MASK, "key_mask", key_mask);
-  family["sinks"] = call.set(TW_ATTENTION_SINKS, "sinks", sinks);
-  family["kv_lens"] = call.set(TW_ATTENTION_KV_LENS, "kv_lens", kv_lens);
-  family["packed"] = call.set(TW_ATTENTION_CU_SEQLENS_Q, "cu_seqlens_q", cu_seqlens_q);
-  family["block_mask"] = call.set(TW_ATTENTION_BLOCK_MASK, "block_mask", block_mask);
-  if (block_mask) {
-    if ((block_m != 64 && block_m != 128) || (block_n != 64 && block_n != 128)) {
-      refuse("each side of block_size must be 64 or 128, not ({}, {})", block_m, block_n);
-    }
-    family.block_m = block_m;
-    family.block_n = block_n;
-  }
-  call.set(TW_ATTENTION_CU_SEQLENS_K, "cu_seqlens_k", cu_seqlens_k);
-  const bool is_paged = call.set(TW_ATTENTION_BLOCK_TABLE, "block_table", block_table);
-  check_companions(family, cu_seqlens_k.has_value(), is_paged);
+  call.family()["lse"] = return_lse;
+  Masking{top_left,     window,      softcap,    sinks,       key_mask,   kv_lens, cu_seqlens_q,
+          cu_seqlens_k, max_seq_len, max_kv_len, block_table, block_mask, block_m, block_n}
+      .apply(call);
   Copies copies;
   const auto input = [&](std::string_view name, const Tensor& tensor) {
     return may_copy ? copies.readable(name, tensor) : view_of(name, tensor);
   };
-  call.set_inputs(input("q", q), input("k", k), input("v", v), is_paged);
+  call.set_inputs(input("q", q), input("k", k), input("v", v), block_table.has_value());
   if (mask) call.set_mask(*mask);
 
   std::vector<Tensor> outputs{call.allocate_out()};
   if (return_lse) outputs.push_back(call.allocate_lse());
   call.launch();
   return outputs;
-}
-
-// The order of an output's axes in memory. Each of PyTorch's SDPA kernels has its own.
-enum class OutputOrder : std::uint8_t { as_query, tokens_first, heads_first };
-
-TwTensor sdpa_output(const TwTensor& query, OutputOrder order) {
-  if (order == OutputOrder::as_query) return dense_in_its_order(query);
-  if (order == OutputOrder::heads_first) return dense(query);
-  return transposed(dense(transposed(query, 1, 2)), 1, 2);
 }
 
 // On [batch, heads, tokens, head_dim]. Swapping axes here saves Python four transposes.
@@ -140,7 +83,6 @@ Tensor sdpa(const Tensor& query, const Tensor& key, const Tensor& value,
   return out;
 }
 
-// `lists` are none, the first two, or all four of a BlockMask's for the keys.
 std::vector<Tensor> flex_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                    std::optional<double> scale, bool return_lse,
                                    const std::string& precision, const std::string& variant,
@@ -148,27 +90,9 @@ std::vector<Tensor> flex_attention(const Tensor& query, const Tensor& key, const
                                    const std::vector<double>& numbers,
                                    const std::vector<Tensor>& lists, std::int64_t block_m,
                                    std::int64_t block_n) {
-  constexpr std::array kListNames{"kv_num_blocks", "kv_indices", "full_kv_num_blocks",
-                                  "full_kv_indices"};
-  if (variant.find_first_of(" =") != std::string::npos) refuse("variant must be one word");
   Call call(false, scale, precision);
-  Family& family = call.family();
-  family.variant = variant;
-  family["lse"] = return_lse;
-  family["block_lists"] = !lists.empty();
-  if (!lists.empty()) {
-    family.block_m = block_m;
-    family.block_n = block_n;
-  }
-  for (std::size_t i = 0; i < lists.size(); ++i) {
-    call.tensor(TW_ATTENTION_KV_NUM_BLOCKS + i) = view_of(kListNames.at(i), lists[i]);
-  }
-  for (std::size_t i = 0; i < captured.size(); ++i) {
-    call.tensor(TW_ATTENTION_VARIANT_TENSORS + i) = with_an_axis(view_of_any(captured[i]));
-  }
-  for (std::size_t i = 0; i < numbers.size(); ++i) {
-    call.scalar(TW_ATTENTION_VARIANT_SCALARS + i) = numbers[i];
-  }
+  call.family()["lse"] = return_lse;
+  Functions{variant, captured, numbers, lists, block_m, block_n}.apply(call);
   Copies copies;
   set_heads_first(call, copies, query, key, value);
   std::vector<Tensor> outputs{allocate_heads_first(call, query, OutputOrder::as_query)};

@@ -13,9 +13,9 @@ namespace tilewright::python {
 using OptionalTensor = std::optional<Tensor>;
 
 // The options that are switches, as a family's text names them.
-constexpr std::array<std::string_view, 10> kFlags{"causal",     "top_left",   "softcap", "sinks",
-                                                  "lse",        "key_mask",   "kv_lens", "packed",
-                                                  "block_mask", "block_lists"};
+constexpr std::array<std::string_view, 11> kFlags{"causal",     "top_left",    "softcap", "sinks",
+                                                  "lse",        "key_mask",    "kv_lens", "packed",
+                                                  "block_mask", "block_lists", "dropout"};
 
 // A flag's place in kFlags. A name that is not there does not compile.
 struct Flag {
@@ -35,17 +35,22 @@ struct Family {
   std::int64_t block_m = 128, block_n = 128;
   std::string_view mask = "none";
   std::string precision, variant = "none";
+  bool is_backward = false, deterministic = false, mask_grad = false;
 
   bool operator==(const Family&) const = default;
   bool& operator[](Flag flag) { return flags[flag.index]; }
   bool operator[](Flag flag) const { return flags[flag.index]; }
 
   [[nodiscard]] std::string text() const {
-    std::string all = fmt::format(
-        "attention heads={} kv_heads={} head_dim={} head_dim_v={} dtype={} window={} page_size={} "
-        "precision={} mask={} block_m={} block_n={} variant={}",
-        heads, kv_heads, head_dim, head_dim_v, dtype_name(dtype), window, page_size, precision,
-        mask, block_m, block_n, variant);
+    std::string all = is_backward
+                          ? fmt::format("attention_backward deterministic={:d} mask_grad={:d}",
+                                        deterministic, mask_grad)
+                          : "attention precision=" + precision;
+    all += fmt::format(
+        " heads={} kv_heads={} head_dim={} head_dim_v={} dtype={} window={} page_size={} "
+        "mask={} block_m={} block_n={} variant={}",
+        heads, kv_heads, head_dim, head_dim_v, dtype_name(dtype), window, page_size, mask, block_m,
+        block_n, variant);
     for (std::size_t i = 0; i < kFlags.size(); ++i)
       all += fmt::format(" {}={:d}", kFlags[i], flags[i]);
     return all;
@@ -128,10 +133,14 @@ class Call {
     return allocate(tensor(TW_ATTENTION_LSE) = dense(lse));
   }
 
+  [[nodiscard]] bool has_queries() const {
+    return q().shape[0] > 0 && (family_["packed"] || q().shape[1] > 0);
+  }
+
   void launch() {
-    if (q().shape[0] == 0 || (!family_["packed"] && q().shape[1] == 0)) return;
+    if (!has_queries()) return;
     drop_idle_flags();
-    run(OpName::attention, family_,
+    run(family_.is_backward ? OpName::backward : OpName::attention, family_,
         {tensors_.data(), tensor_count_, scalars_.data(), scalars_.size()});
   }
 
@@ -165,7 +174,7 @@ class Call {
   }
 
   Family family_;
-  std::array<TwTensor, TW_ATTENTION_VARIANT_TENSORS + 16> tensors_{};
+  std::array<TwTensor, TW_ATTENTION_D_SINKS + 1> tensors_{};
   std::size_t tensor_count_ = 0;
   std::array<double, TW_ATTENTION_VARIANT_SCALARS + 64> scalars_{};
 };

@@ -12,7 +12,7 @@
 namespace tilewright::python {
 namespace {
 
-std::array<std::atomic<std::uint64_t>, 3> launches;
+std::array<std::atomic<std::uint64_t>, 4> launches;
 std::atomic<TwStore*> opened_store;
 
 std::atomic<bool> recording;
@@ -105,6 +105,7 @@ TW_EXPORT const char* tilewright_define_ops() {
   static const std::string failure = []() -> std::string {
     try {
       define_attention_ops();
+      define_training_ops();
       define_rotary_ops();
       return "";
     } catch (const std::exception& error) {

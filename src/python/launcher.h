@@ -9,10 +9,11 @@
 
 namespace tilewright::python {
 
-enum class OpName : std::uint8_t { attention, rotary, loaded };
+enum class OpName : std::uint8_t { attention, rotary, backward, loaded };
 
 // For every device, so that a tensor on the wrong one gets an error that names it.
 void define_attention_ops();
+void define_training_ops();
 void define_rotary_ops();
 
 // Throws what Python should see of a failure of the C API.

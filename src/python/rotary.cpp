@@ -1,4 +1,4 @@
-// torch.ops.tilewright.rotary, rotary_into and rotary_in_place.
+// torch.ops.tilewright.rotary, rotary_into, rotary_in_place, training_rotary and rotary_backward.
 
 #include <array>
 #include <optional>
@@ -11,7 +11,7 @@ namespace tilewright::python {
 namespace {
 
 using OptionalTensor = std::optional<Tensor>;
-using Views = std::array<TwTensor, TW_ROTARY_K_BIAS + 1>;
+using Views = std::array<TwTensor, TW_ROTARY_D_K_BIAS + 1>;
 
 constexpr std::array<std::string_view, 3> kNorms{"none", "rms", "layer"};
 
@@ -21,18 +21,20 @@ struct Family {
   std::int64_t heads, kv_heads, head_dim, rotary_dim;
   bool fp32_tables, interleaved, in_place, position_ids, wide_tables, complex_tables;
   std::int64_t norm;
-  bool across_heads, rounds_twice;
+  bool across_heads, rounds_twice, is_backward;
 
   bool operator==(const Family&) const = default;
 
   [[nodiscard]] std::string text() const {
+    const std::string op =
+        is_backward ? "rotary_backward"
+                    : fmt::format("rotary in_place={:d} rounds_twice={:d}", in_place, rounds_twice);
     return fmt::format(
-        "rotary heads={} kv_heads={} head_dim={} rotary_dim={} dtype={} fp32_tables={:d} "
-        "interleaved={:d} in_place={:d} position_ids={:d} wide_tables={:d} complex_tables={:d} "
-        "norm={} across_heads={:d} rounds_twice={:d}",
-        heads, kv_heads, head_dim, rotary_dim, dtype_name(dtype), fp32_tables, interleaved,
-        in_place, position_ids, wide_tables, complex_tables, kNorms.at(norm), across_heads,
-        rounds_twice);
+        "{} heads={} kv_heads={} head_dim={} rotary_dim={} dtype={} fp32_tables={:d} "
+        "interleaved={:d} position_ids={:d} wide_tables={:d} complex_tables={:d} "
+        "norm={} across_heads={:d}",
+        op, heads, kv_heads, head_dim, rotary_dim, dtype_name(dtype), fp32_tables, interleaved,
+        position_ids, wide_tables, complex_tables, kNorms.at(norm), across_heads);
   }
 };
 
@@ -48,6 +50,12 @@ struct Call {
   double eps = 0, weight_offset = 0;
   OptionalTensor q_norm{}, k_norm{}, q_bias{}, k_bias{};
   bool may_copy = false;  // inputs that the kernels cannot read
+
+  void unbox(const torch::Slot* stack) {
+    torch::unbox_into(stack, q, k, cos, sin, interleaved, position_ids, wide_tables, norm,
+                      across_heads, rounds_twice, eps, weight_offset, q_norm, k_norm, q_bias,
+                      k_bias, may_copy);
+  }
 };
 
 constexpr std::string_view kRestOfACall =
@@ -55,15 +63,6 @@ constexpr std::string_view kRestOfACall =
     "bool wide_tables=False, int norm=0, bool across_heads=False, bool rounds_twice=False, "
     "float eps=0.0, float weight_offset=0.0, Tensor? q_norm=None, Tensor? k_norm=None, "
     "Tensor? q_bias=None, Tensor? k_bias=None, bool may_copy=False";
-
-Call unbox_call(const torch::Slot* stack) {
-  using Optional = OptionalTensor;
-  return std::apply(
-      [](auto&&... each) { return Call{std::forward<decltype(each)>(each)...}; },
-      torch::unbox_all<Tensor, Optional, Optional, Optional, bool, Optional, bool, std::int64_t,
-                       bool, bool, double, double, Optional, Optional, Optional, Optional, bool>(
-          stack));
-}
 
 TwTensor as_table(std::string_view name, TwTensor view) {
   if (view.rank == 2) {
@@ -108,9 +107,11 @@ Views read_inputs(const Call& call, Copies& copies) {
   return views;
 }
 
-// In place, if `views` has no outputs.
+bool is_empty(const Call& call) { return call.q.numel() == 0 && (!call.k || call.k->numel() == 0); }
+
+// The outputs in `views` say which pass it is. With none, it is the forward pass in place.
 void launch_call(const Call& call, const Views& views) {
-  if (call.q.numel() == 0 && (!call.k || call.k->numel() == 0)) return;
+  if (is_empty(call)) return;
   const TwTensor& q = views[TW_ROTARY_Q];
   const Family family{.device = q.device,
                       .dtype = q.dtype,
@@ -126,29 +127,31 @@ void launch_call(const Call& call, const Views& views) {
                       .complex_tables = call.cos && !call.sin,
                       .norm = call.norm,
                       .across_heads = call.across_heads,
-                      .rounds_twice = call.rounds_twice};
+                      .rounds_twice = call.rounds_twice,
+                      .is_backward = views[TW_ROTARY_DQ].rank > 0};
   const std::array scalars{call.eps, call.weight_offset};
-  run(OpName::rotary, family, {views.data(), views.size(), scalars.data(), scalars.size()});
+  run(family.is_backward ? OpName::backward : OpName::rotary, family,
+      {views.data(), views.size(), scalars.data(), scalars.size()});
+}
+
+std::vector<Tensor> into_new(const Call& call) {
+  Copies copies;
+  Views views = read_inputs(call, copies);
+  std::vector<Tensor> outputs;
+  outputs.push_back(allocate(views[TW_ROTARY_Q_OUT] = dense(views[TW_ROTARY_Q])));
+  if (call.k) outputs.push_back(allocate(views[TW_ROTARY_K_OUT] = dense(views[TW_ROTARY_K])));
+  launch_call(call, views);
+  return outputs;
 }
 
 // PyTorch's dispatcher charges for each argument, so the usual call has an op with few.
 std::vector<Tensor> rotary(const Tensor& q, const OptionalTensor& k, const Tensor& cos,
                            const Tensor& sin, bool interleaved,
                            const OptionalTensor& position_ids) {
-  const Call call{q, k, cos, sin, interleaved, position_ids};
-  Copies none;
-  Views views = read_inputs(call, none);
-  std::vector<Tensor> outputs;
-  outputs.push_back(allocate(views[TW_ROTARY_Q_OUT] = dense(views[TW_ROTARY_Q])));
-  if (k) outputs.push_back(allocate(views[TW_ROTARY_K_OUT] = dense(views[TW_ROTARY_K])));
-  launch_call(call, views);
-  return outputs;
+  return into_new({q, k, cos, sin, interleaved, position_ids});
 }
 
-// NOLINTBEGIN(readability-non-const-parameter): PyTorch's signature
-void rotary_into(torch::Slot* stack, std::uint64_t /*arguments*/, std::uint64_t /*results*/) {
-  const auto [q_out, k_out] = torch::unbox_all<Tensor, OptionalTensor>(stack);
-  const Call call = unbox_call(stack + 2);
+void rotary_into(const Tensor& q_out, const OptionalTensor& k_out, const Call& call) {
   Copies copies;
   Views views = read_inputs(call, copies);
   views[TW_ROTARY_Q_OUT] = with_an_axis(view_of("q_out", q_out));
@@ -156,13 +159,36 @@ void rotary_into(torch::Slot* stack, std::uint64_t /*arguments*/, std::uint64_t 
   launch_call(call, views);
 }
 
-void rotary_in_place(torch::Slot* stack, std::uint64_t /*arguments*/, std::uint64_t /*results*/) {
-  Call call = unbox_call(stack);
+void rotary_in_place(Call call) {
   call.may_copy = false;
   Copies none;
   launch_call(call, read_inputs(call, none));
 }
-// NOLINTEND(readability-non-const-parameter)
+
+// Gives dq and dk, and with `affine_grads`, that of each weight and bias that the call has, in
+// fp32. Without a norm, the gradients may stand in for q and k.
+std::vector<Tensor> rotary_backward(const Tensor& d_q_out, const OptionalTensor& d_k_out,
+                                    bool affine_grads, Call call) {
+  call.may_copy = true;
+  Copies copies;
+  Views views = read_inputs(call, copies);
+  views[TW_ROTARY_D_Q_OUT] = copies.readable("d_q_out", d_q_out);
+  if (d_k_out) views[TW_ROTARY_D_K_OUT] = copies.readable("d_k_out", *d_k_out);
+  std::vector<Tensor> gradients;
+  for (const int slot : {TW_ROTARY_Q, TW_ROTARY_K}) {
+    if (views.at(slot).rank == 0) continue;
+    gradients.push_back(allocate(views.at(TW_ROTARY_DQ + slot) = dense(views.at(slot))));
+  }
+  for (int i = 0; affine_grads && i < 4; ++i) {
+    TwTensor view = dense(views.at(TW_ROTARY_Q_NORM + i));
+    if (view.rank == 0) continue;
+    view.dtype = TW_FP32;
+    gradients.push_back(allocate(views.at(TW_ROTARY_D_Q_NORM + i) = view));
+    if (is_empty(call)) gradients.back().zero_();
+  }
+  launch_call(call, views);
+  return gradients;
+}
 
 }  // namespace
 
@@ -171,11 +197,16 @@ void define_rotary_ops() {
       "rotary(Tensor q, Tensor? k, Tensor cos, Tensor sin, bool interleaved=False, "
       "Tensor? position_ids=None) -> Tensor[]",
       torch::boxed<rotary>);
-  const auto define = [](std::string_view start, torch::BoxedKernel kernel) {
-    torch::define_op(fmt::format("{}, {}) -> ()", start, kRestOfACall).c_str(), kernel);
+  const auto define = [](std::string_view start, std::string_view result,
+                         torch::BoxedKernel kernel) {
+    torch::define_op(fmt::format("{}, {}) -> {}", start, kRestOfACall, result).c_str(), kernel);
   };
-  define("rotary_into(Tensor(a!) q_out, Tensor(b!)? k_out, Tensor q, Tensor? k", rotary_into);
-  define("rotary_in_place(Tensor(a!) q, Tensor(b!)? k", rotary_in_place);
+  define("rotary_into(Tensor(a!) q_out, Tensor(b!)? k_out, Tensor q, Tensor? k", "()",
+         torch::boxed<rotary_into>);
+  define("rotary_in_place(Tensor(a!) q, Tensor(b!)? k", "()", torch::boxed<rotary_in_place>);
+  define("training_rotary(Tensor q, Tensor? k", "Tensor[]", torch::boxed<into_new>);
+  define("rotary_backward(Tensor d_q_out, Tensor? d_k_out, bool affine_grads, Tensor q, Tensor? k",
+         "Tensor[]", torch::boxed<rotary_backward>);
 }
 
 }  // namespace tilewright::python

@@ -12,6 +12,7 @@ const Harness& find_harness(std::string_view op) {
   if (op == "attention") return attention_harness();
   if (op == "attention_backward") return backward_harness();
   if (op == "rotary") return rotary_harness();
+  if (op == "rotary_backward") return rotary_backward_harness();
   if (const auto* own = manifest::ManifestOp::of(find_op(op))) return manifest_harness(*own);
   throw Error(ErrorKind::unsupported, "the worker has no reference for the op '{}'", op);
 }

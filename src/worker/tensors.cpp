@@ -25,6 +25,11 @@ TensorView view_of(const Tensor& tensor) {
   return view;
 }
 
+torch::Device Tensors::device() const {
+  const auto* const first = std::ranges::find_if(slots, &Tensor::defined);
+  return first == slots.end() ? torch::kCpu : first->device();
+}
+
 Arguments Tensors::arguments() const {
   Arguments arguments{.scalars = scalars};
   std::ranges::transform(slots, arguments.tensors.begin(), view_of);

@@ -26,7 +26,7 @@ struct Tensors {
   const Tensor& operator[](std::size_t slot) const { return slots.at(slot); }
 
   [[nodiscard]] Arguments arguments() const;
-  [[nodiscard]] torch::Device device() const { return slots.front().device(); }
+  [[nodiscard]] torch::Device device() const;
 };
 
 // Like clone(), which would close the gaps of a view into a fused buffer.

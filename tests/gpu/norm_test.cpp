@@ -26,6 +26,18 @@ class FusedNorm : public GpuTest {
     }
   }
 
+  static void vary(Tensors& inputs, fixture::Dice& dice) {
+    inputs.scalars[kEps] = dice.among<double>({1e-6, 0.5});
+    inputs.scalars[kWeightOffset] = dice.between(0, 1);
+    for (const Slot slot : {kQ, kK, kCos, kSin, kDQOut, kDKOut}) {
+      if (inputs[slot].defined()) inputs[slot] = with_gaps(inputs[slot], dice);
+    }
+    for (const Slot slot : {kQNorm, kKNorm, kQBias, kKBias}) {
+      if (inputs[slot].defined() && dice.one_in(2))
+        inputs[slot] = dice.one_in(2) ? Tensor() : inputs[slot].to(Type::fp32);
+    }
+  }
+
   static Problem random_problem(fixture::Dice& dice) {
     const int unit = dice.among<int>({1, 2, 4, 8, 8, 8});
     const int pairs = dice.one_in(4) ? 0 : unit * dice.between(1, 9);
@@ -71,16 +83,40 @@ TEST_F(FusedNorm, RandomShapesStridesFlagsAndWeightsRoundAsEagerDoes) {
   const Candidates candidates = load(requests);
   for (std::size_t i = 0; i < requests.size(); ++i) {
     Tensors inputs = worker::rotary_inputs(requests[i].problem, drawn());
-    inputs.scalars[kEps] = dice.among<double>({1e-6, 0.5});
-    inputs.scalars[kWeightOffset] = dice.between(0, 1);
-    for (const Slot slot : {kQ, kK, kCos, kSin}) {
-      if (inputs[slot].defined()) inputs[slot] = with_gaps(inputs[slot], dice);
-    }
-    for (const Slot slot : {kQNorm, kKNorm, kQBias, kKBias}) {
-      if (inputs[slot].defined() && dice.one_in(2))
-        inputs[slot] = dice.one_in(2) ? Tensor() : inputs[slot].to(Type::fp32);
-    }
+    vary(inputs, dice);
     expect_eager(candidates[i], requests[i].problem, inputs);
+  }
+}
+
+TEST_F(FusedNorm, GradientsMeetTheReferenceAndRepeatTheirBits) {
+  fixture::Dice dice(1);
+  std::vector<Request> requests;
+  for (int i = 0; i < (is_emulated() ? 24 : 100); ++i) {
+    Values values = random_problem(dice).values;
+    for (const char* key : {"in_place", "rounds_twice"}) values.erase(key);
+    if (i % 4 == 0 && values.at("rotary_dim") != Value(0)) {
+      for (const char* key : {"norm", "across_heads"}) values.erase(key);
+    }
+    if (i % 4 == 1) values["seq_len"] = is_emulated() ? 70 : 3000;  // a CTA then takes many turns
+    const Problem problem = backward_op().parse(values);
+    requests.push_back({problem, dice.among(backward_op().legal_configs(problem, gpu()))});
+  }
+  const Candidates candidates = load(requests);
+  const worker::Harness& harness = worker::rotary_backward_harness();
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    const Problem& problem = requests[i].problem;
+    SCOPED_TRACE(problem.key() + " with " + requests[i].config.key());
+    Tensors inputs = harness.inputs(problem, drawn());
+    vary(inputs, dice);
+    const Tensors expected = harness.reference(problem, inputs, false);
+    const Tensors first = worker::with_outputs(problem, inputs);
+    const Tensors second = worker::with_outputs(problem, inputs);
+    run(candidates[i], first);
+    run(candidates[i], second);
+    for (const auto& [slot, name, tolerance, most_l1] : harness.outputs(problem)) {
+      EXPECT_TRUE(worker::compare(first[slot], expected[slot], tolerance).ok()) << name;
+      EXPECT_TRUE(same_bits(first[slot], second[slot])) << name;
+    }
   }
 }
 

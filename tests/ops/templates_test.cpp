@@ -61,6 +61,19 @@ TEST(HopperTemplate, ThreeGroupsCompileWithoutSpills) {
   expect_clean(sources);
 }
 
+TEST_P(Templates, BackwardPassesCompileWithoutSpills) {
+  const std::string attention = "attention_backward seq_len=4224 heads=24 ";
+  const std::string rotary = "rotary_backward seq_len=4224 heads=24 head_dim=128 rotary_dim=64 ";
+  expect_clean_defaults({
+      attention + "head_dim=128 kv_heads=8 causal=1",
+      attention + "head_dim=64 dtype=fp16 deterministic=1",
+      attention + "head_dim=256",
+      rotary + "wide_tables=1",
+      rotary + "norm=rms interleaved=1 fp32_tables=1 wide_tables=1",
+      rotary + "norm=layer across_heads=1",
+  });
+}
+
 TEST_P(Templates, AttentionCompilesWithoutSpills) {
   const std::string long_problem = "attention seq_len=4224 heads=24 ";
   expect_clean_defaults({

@@ -34,15 +34,19 @@ template <Half kType> float widen(u16 bits) {
 
 RUNNER = """
 using namespace tilewright_user;
-template <class Function>
+template <class Function, bool kSlope>
 void run(const Variant::Arguments& arguments, const int* at, float* scores, int n) {
   for (int i = 0; i < n; ++i, at += 4) {
     const auto row = Function::prepare({at[0], at[1], at[2]}, arguments);
     const Key<typename Function::Column> key{at[3], at[3] - at[3] % 4, at[3] % 4,
         Function::prepare_column({at[0], 0, 0}, at[3], arguments)};
-    if constexpr (Function::kChangesScores)
+    if constexpr (kSlope && Function::kChangesScores)
+      scores[i] = Function::slope({scores[i], 1}, row, key, arguments);
+    else if constexpr (kSlope)
+      scores[i] = 1;
+    else if constexpr (Function::kChangesScores)
       scores[i] = Function::score({scores[i], 1}, row, key, arguments);
-    if constexpr (Function::kHidesKeys)
+    if constexpr (Function::kHidesKeys && !kSlope)
       if (!Function::is_visible(row, key, arguments)) scores[i] = -INFINITY;
   }
 }
@@ -81,8 +85,8 @@ def pack(translation):
     return scalars.ljust(64 * 16, b"\0") + tensors.ljust(16 * 80, b"\0")
 
 
-def run(translations, scores, at, folder):
-    """Gives each one's scores, with minus infinity where it hides a key."""
+def run(translations, scores, at, folder, slope=False):
+    """Gives each one's scores, with minus infinity where it hides a key; or else its slopes."""
     stand_ins = folder / "common" / "ptx"
     stand_ins.mkdir(parents=True, exist_ok=True)
     (stand_ins / "convert.cuh").write_text(PTX)
@@ -90,7 +94,7 @@ def run(translations, scores, at, folder):
     source = "#include <bit>\n#include <cmath>\n#define DEVICE inline\n"
     source += as_one_file(translations) + RUNNER
     for i in range(len(translations)):
-        source += f'extern "C" {{ auto run{i} = run<Function{i}>; }}\n'
+        source += f'extern "C" {{ auto run{i} = run<Function{i}, {slope:d}>; }}\n'
     library = folder / f"{len(list(folder.iterdir()))}.so"
     flags = ["-std=c++20", "-shared", "-fPIC", "-fsanitize=undefined", "-fno-sanitize-recover"]
     subprocess.run(

@@ -3,16 +3,43 @@
 import itertools
 import os
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 
 import host_variant
 from tilewright import _ops
 
 
-def _one_sequence(q, k, v, causal, scale, top_left, window, softcap, sinks, key_mask, bias):
+def _softmax(scores):
+    """And the log-sum-exp. A row that sees no key has no weights and no gradient."""
+    is_blind = (scores == -torch.inf).all(-1, keepdim=True)
+    scores = scores.masked_fill(is_blind, 0)
+    return scores.softmax(-1) * ~is_blind, scores.logsumexp(-1).masked_fill(is_blind[..., 0], -torch.inf)
+
+
+def _scramble(x):
+    x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return x ^ x >> np.uint64(31)
+
+
+def _kept(dropout, batch, heads, queries, keys):
+    """The factor on each weight, as kernel_templates/attention/dropout.cuh draws it."""
+    chance, seed = dropout
+    golden, u64, u32 = np.uint64(0x9E3779B97F4A7C15), np.uint64, np.uint32
+    of_heads = _scramble(u64(int(seed)) + (u64(batch << 32) | np.arange(heads, dtype=u64)) * golden)
+    rows = _scramble(of_heads[:, None] + np.arange(queries, dtype=u64) * golden) >> u64(32)
+    bits = rows.astype(u32)[..., None] + np.arange(keys, dtype=u32) * u32(0x9E3779B9)
+    bits = (bits ^ bits >> 16) * u32(0x7FEB352D)
+    is_kept = (bits ^ bits >> 15) * u32(0x846CA68B) >= int(chance * 2**32)
+    return torch.from_numpy(is_kept / (1 - chance)).to(seed.device)
+
+
+def _one_sequence(q, k, v, causal, scale, top_left, window, softcap, sinks, key_mask, bias, kept):
     """On [tokens, heads, head_dim], in float64."""
     k, v = (x.double().repeat_interleave(q.size(1) // x.size(1), 1) for x in (k, v))
     scores = torch.einsum("ihd,jhd->hij", q.double(), k) * (scale or q.size(2) ** -0.5)
@@ -30,8 +57,8 @@ def _one_sequence(q, k, v, causal, scale, top_left, window, softcap, sinks, key_
     scores = scores.masked_fill(hidden, -torch.inf)
     if sinks is not None:
         scores = torch.cat([scores, sinks.double()[:, None, None].expand(-1, len(q), 1)], -1)
-    weights = scores.softmax(-1).nan_to_num()[..., : len(k)]
-    return torch.einsum("hij,jhd->ihd", weights, v), scores.logsumexp(-1)
+    weights, lse = _softmax(scores)
+    return torch.einsum("hij,jhd->ihd", weights[..., : len(k)] * kept, v), lse
 
 
 def _sequences(tensor, starts):
@@ -61,7 +88,7 @@ def attention(
     q, k, v, causal=False, scale=None, precision="exact", top_left=False, window=None,
     softcap=None, key_mask=None, kv_lens=None, cu_seqlens_q=None, cu_seqlens_k=None,
     max_seq_len=0, max_kv_len=0, block_table=None, return_lse=False, may_copy=False, sinks=None,
-    mask=None, block_mask=None, block_m=128, block_n=128,
+    mask=None, block_mask=None, block_m=128, block_n=128, dropout=None,
 ):  # fmt: skip
     """As torch.ops.tilewright.general_attention."""
     if block_table is not None:
@@ -77,6 +104,7 @@ def attention(
             *(queries, keys[:used], values[:used], causal, scale, top_left, window, softcap, sinks),
             None if key_mask is None else key_mask[index],
             None if bias is None else bias[index % len(bias)],
+            1 if dropout is None else _kept(dropout, index, q.size(-2), len(queries), used),
         )
         outs.append(out.to(q.dtype))
         lses.append(lse.float())
@@ -124,24 +152,69 @@ def flex_attention(
         function = SimpleNamespace(source=source.read_text(), tensors=captured, scalars=numbers)
         at = torch.cartesian_prod(*map(torch.arange, scores.shape))
         with tempfile.TemporaryDirectory() as folder:
-            (changed,) = host_variant.run([function], scores.float().flatten(), at, Path(folder))
-        scores = changed.view_as(scores).double()
+            given = [function], scores.detach().float().flatten(), at, Path(folder)
+            (changed,), change = host_variant.run(*given), 0
+            if scores.requires_grad:
+                (slopes,) = host_variant.run(*given, slope=True)
+                change = slopes.view_as(scores) * (scores - scores.detach())
+        scores = changed.view_as(scores).double() + change
     if lists:
         columns = -(-key.size(2) // n)
         kept = _listed(*lists[:2], columns) | _listed(*lists[-2:], columns)
         scores = scores + _bias(None, kept, m, n)[:, :, : query.size(2), : key.size(2)]
     outputs = _ops.empty_flex_outputs(query, key, value, scale, return_lse)
-    results = scores.softmax(-1).nan_to_num() @ v, scores.logsumexp(-1)
+    weights, lse = _softmax(scores)
+    results = weights @ v, lse
     return [out.copy_(result) for out, result in zip(outputs, results, strict=False)]
 
 
+def training_attention(*given):
+    """As torch.ops.tilewright.training_attention."""
+    names = [argument.name for argument in _ops.training_attention._schema.arguments]
+    named = dict(zip(names, given, strict=True))
+    flex = [named.pop(name) for name in ("variant", "captured", "numbers", "lists")]
+    dropout = named.pop("dropout_p"), named.pop("seed")
+    del named["output_order"], named["deterministic"]
+    if flex[0] == "none" and not flex[3]:
+        out, lse = attention(**named, return_lse=True, dropout=dropout if dropout[0] else None)
+    else:
+        heads_first = (x.transpose(1, 2) for x in given[:3])
+        sides = named["block_m"], named["block_n"]
+        out, lse = flex_attention(*heads_first, named["scale"], True, "exact", *flex, *sides)
+        out = out.transpose(1, 2)
+    return [_ops.empty_training_outputs(*given)[0].copy_(out), lse]
+
+
+def _gradients(function, arguments, places, d_outs, outputs):
+    """On a thread of its own, since a kernel runs with autograd switched off."""
+
+    def run():
+        given = [x.detach() if isinstance(x, torch.Tensor) else x for x in arguments]
+        leaves = [given[place].requires_grad_() for place in places]
+        pairs = [each for each in zip(function(*given), d_outs, strict=False) if each[1] is not None]
+        results, weights = zip(*pairs, strict=True)
+        found = torch.autograd.grad(results, leaves, weights, materialize_grads=True)
+        return [out.copy_(x) for out, x in zip(outputs, found, strict=True)]
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(run).result()
+
+
+def attention_backward(*given):
+    """As torch.ops.tilewright.attention_backward."""
+    d_outs, mask_grad, arguments = given[:2], given[4], given[5:]
+    places = [0, 1, 2, *[3] * (arguments[3] is not None), *[4] * mask_grad]
+    outputs = _ops.empty_attention_gradients(*given)
+    return _gradients(training_attention, arguments, places, d_outs, outputs)
+
+
 def _normalised(x, norm, across_heads, rounds_twice, eps, weight_offset, weight, bias):
-    y = (x.flatten(2) if across_heads else x).float()
+    y = (x.flatten(2) if across_heads else x).to(torch.promote_types(x.dtype, torch.float32))
     if norm == _ops.LAYER_NORM:
         y = y - y.mean(-1, keepdim=True)
     y = y * (y.square().mean(-1, keepdim=True) + eps).rsqrt()
-    y = y.to(x.dtype).float() if rounds_twice else y
-    y = y if weight is None else y * (weight.float() + weight_offset)
+    y = y.to(x.dtype).to(y.dtype) if rounds_twice else y
+    y = y if weight is None else y * (weight.to(y.dtype) + weight_offset)
     return (y if bias is None else y + bias).to(x.dtype).reshape(x.shape)
 
 
@@ -178,6 +251,14 @@ def rotary(
         return out
 
     return [turn(x) for x in both]
+
+
+def rotary_backward(*given):
+    """As torch.ops.tilewright.rotary_backward."""
+    d_outs, affine_grads, arguments = given[:2], given[2], given[3:]
+    places = [0, 1, *(range(12, min(len(arguments), 16)) if affine_grads else ())]
+    places = [place for place in places if arguments[place] is not None]
+    return _gradients(rotary, arguments, places, d_outs, _ops.empty_rotary_gradients(*given))
 
 
 def rotary_into(q_out, k_out, *rest):

@@ -89,11 +89,6 @@ def test_compiles_to_one_graph(machine, case):
     assert machine.launches() == 1
 
 
-def test_sinks_that_need_a_gradient_are_refused(machine):
-    with pytest.raises(RuntimeError, match="sinks requires a gradient"):
-        tilewright.attention(*dense(machine), sinks=machine.randn(4).requires_grad_())
-
-
 @pytest.mark.parametrize(
     ("sinks", "message"),
     [
@@ -165,14 +160,6 @@ def test_autocast_chooses_the_dtype(gpu):
 def test_no_queries_give_nothing_and_no_keys_give_zeros(gpu):
     assert tilewright.attention(*dense(gpu, seq_len=0)).shape == (2, 0, 4, 64)
     assert not tilewright.attention(*dense(gpu, kv_len=0)).any()
-
-
-def test_never_loses_a_gradient(machine):
-    q, k, v = dense(machine)
-    with pytest.raises(RuntimeError, match="k requires a gradient"):
-        tilewright.attention(q, k.requires_grad_(), v)
-    with torch.no_grad():
-        assert not tilewright.attention(q, k, v).requires_grad
 
 
 def zeros(*shape, dtype=torch.bfloat16):

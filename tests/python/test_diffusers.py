@@ -132,13 +132,20 @@ def test_hooks_see_what_they_did_and_are_obeyed(machine):
     assert "hook" in tilewright.counts().kept["RMSNorm"]
 
 
-def test_a_model_that_trains_keeps_its_gradients(machine):
+def test_a_model_that_trains_has_stocks_gradients(machine):
     model, inputs = flux(machine)
     model = torch.nn.Module.to(model, machine.device, torch.bfloat16)
+
+    def gradients():
+        loss = model(**inputs).sample.float().square().sum()
+        weights = list(model.transformer_blocks[0].attn.parameters())
+        return torch.cat([x.flatten() for x in torch.autograd.grad(loss, weights)])
+
+    expected = gradients()
     with tilewright.patch():
-        model(**inputs).sample.sum().backward()
-    assert model.transformer_blocks[0].attn.norm_q.weight.grad.any()
-    assert set(tilewright.counts().kept.values()) == {"gradients"}
+        assert relative_error(gradients(), expected) < 0.03
+    assert (tilewright.counts().kept, tilewright.counts().fallbacks) == ({}, {})
+    assert machine.launches("backward") == machine.launches() + machine.launches("rotary")
 
 
 @torch.no_grad()

@@ -109,6 +109,26 @@ def test_everyday_functions(tmp_path):
         check(everyday_functions(), tmp_path)
 
 
+def test_slopes_are_autograds(tmp_path):
+    functions = {name: pair[0] for name, pair in everyday_functions().items() if pair[0]}
+    functions |= {
+        "detached": lambda s, *_: s * s.detach(),
+        "tied": lambda s, *_: torch.maximum(s, s * 1),
+        "activations": lambda s, *_: functional.elu(s) * s.sigmoid() + functional.leaky_relu(s),
+        "curves": lambda s, *_: s.sin().exp() + s.atan() / (1 + s * s).rsqrt() + s.erf(),
+        "bounded": lambda s, *_: functional.hardtanh(s) + s.clamp(min=0.5) ** 3 + 2 ** s.floor(),
+    }
+    at = host_variant.indexes()
+    scores = (3 * torch.randn(len(at))).requires_grad_()
+    translations = [translation.translate(each, None, CPU, 11, True) for each in functions.values()]
+    slopes = host_variant.run(translations, scores.detach(), at, tmp_path, slope=True)
+    for (name, function), slope in zip(functions.items(), slopes, strict=True):
+        (wanted,) = torch.autograd.grad((expected(function, None, scores, at) + 0 * scores).sum(), scores)
+        torch.testing.assert_close(
+            slope, wanted, equal_nan=True, rtol=1e-4, atol=1e-4, msg=lambda m, n=name: f"{n}: {m}"
+        )
+
+
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
 def test_attention_over_the_translated_scores_is_pytorchs_flex_attention(tmp_path):
     batch, heads, queries, keys = host_variant.SHAPE

@@ -118,12 +118,3 @@ def test_a_wrong_mask_is_refused_before_any_launch(gpu):
         with pytest.raises(ValueError, match=reason):
             tilewright.attention(q, k, v, **options)
     assert gpu.launches() == 0
-
-
-def test_a_masks_gradient_is_never_lost(machine):
-    q, k, v = heads_first(machine, 1, 2, 8, 8)
-    bias = machine.randn(8, 8).requires_grad_()
-    with pytest.raises(RuntimeError, match="mask requires a gradient"):
-        tilewright.attention(q, k, v, mask=bias)
-    assert tilewright.scaled_dot_product_attention(q, k, v, bias).requires_grad
-    assert tilewright.counts().fallbacks == {"gradients": 1}

@@ -115,14 +115,6 @@ def test_the_rest_goes_to_pytorch_and_is_counted(machine, cause):
     assert (count, machine.launches()) == (1, 0)
 
 
-def test_gradients_flow_through_the_fallback(machine):
-    arguments = inputs(machine)
-    value = arguments["value"].requires_grad_()
-    tilewright.scaled_dot_product_attention(**arguments).sum().backward()
-    assert value.grad.any()
-    assert tilewright.counts().fallbacks == {"gradients": 1}
-
-
 def test_a_fallback_is_logged_once(caplog, monkeypatch):
     monkeypatch.setattr(_counts, "_logged", set())
     x = torch.ones(1, 1, 4, 8)

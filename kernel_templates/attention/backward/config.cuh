@@ -32,7 +32,9 @@ constexpr int kKeyStrips = kTileN / 16;
 constexpr int kStoredQk = kKeyChannels * (kWide ? 2 : 1);
 constexpr int kStoredV = kValueChannels * (kWide ? 2 : 1);
 
-constexpr int kRowTerms = TW_ROW_TERMS;  // see row_terms.cuh
+// See row_terms.cuh.
+constexpr int kRowTerms = TW_ROW_TERMS;
+constexpr bool kFoldsTerms = TW_FOLDS_TERMS;
 
 // ---- sm80/
 
@@ -43,10 +45,9 @@ constexpr int kCtasPerSm = TW_CTAS_PER_SM;
 // ---- sm90/
 
 #ifdef TW_DQ_STAGES
-constexpr int kDqStages = TW_DQ_STAGES;  // shares of dQ in shared memory; with 0 they bypass it
+constexpr int kDqStages = TW_DQ_STAGES;  // shares of dQ in shared memory
 constexpr int kKvStages = TW_KV_STAGES;  // tiles in shared memory
-constexpr bool kEarlyDv = TW_EARLY_DV;   // dV's product runs while dS is worked out
-constexpr bool kOverlap = TW_OVERLAP;    // the next step's scores, while dQ is written
+constexpr bool kPingpong = TW_PINGPONG;  // the warpgroups take turns to start a step
 #endif
 
 }  // namespace tilewright::kernel

@@ -16,9 +16,6 @@ static_assert(!kUserVariant || !ActiveVariants::Last::kChangesRows,
 
 class Derivatives {
  public:
-  // Whether weigh() leaves the weights that dV takes.
-  static constexpr bool kWeighsFirst = !ActiveVariants::kChangesScores && !kDropout;
-
   // Of two warps with the same keys, only one `leads`. The tile must outlive this.
   DEVICE Derivatives(const BackwardParameters& b, const KeyTile& tile, int strip, bool leads)
       : b_(b), p_(b.attention), tile_(tile), strip_(strip), leads_(leads) {
@@ -28,15 +25,6 @@ class Derivatives {
       columns_[half] = ActiveVariants::prepare_column(tile.sequence.batch, key(half), p_.variants);
     }
     if (kKeyMask && __any_sync(kWholeWarp, holes_ != 0)) holes_ |= kWarpHasHoles;
-  }
-
-  // What dP's product adds to.
-  static DEVICE void start(Scores& gradients, u32 terms) {
-#pragma unroll
-    for (int i = 0; i < kTileM / 2; ++i) {
-      if (kDropout) gradients[i] = 0;
-      if (!kDropout && i % 4 == 0) load_minus_delta(gradients + i, terms, i);
-    }
   }
 
   // As much as needs only the products Q·K. `terms` is the step's RowTerms in shared memory.
@@ -50,7 +38,7 @@ class Derivatives {
            [&](int i, bool is_hidden) { scores[i] = is_hidden ? minus_infinity() : scores[i]; });
 #pragma unroll
       for (int sixteen = 0; sixteen < kTileM / 16; ++sixteen) {
-        const Normalizers by(terms, sixteen);
+        const Normalizers by(terms, sixteen, !kFoldsTerms);
 #pragma unroll
         for (int i = 8 * sixteen; i < 8 * sixteen + 8; ++i) scores[i] = weight_of(scores[i], by, i);
       }
@@ -61,11 +49,7 @@ class Derivatives {
   DEVICE void differentiate(Scores& scores, Scores& gradients, const Step& step, u32 terms) const {
 #pragma unroll
     for (int sixteen = 0; sixteen < kTileM / 16; ++sixteen) {
-      float minus_delta[8];
-      if constexpr (kDropout) {
-        load_minus_delta(minus_delta, terms, 8 * sixteen),
-            load_minus_delta(minus_delta + 4, terms, 8 * sixteen + 4);
-      }
+      const FourTerms minus_delta(terms, kFoldsTerms ? kNoTerm : RowTerms::kDelta, sixteen);
       const FourTerms random(terms, kDropout ? RowTerms::kDropoutBits : kNoTerm, sixteen);
       const Normalizers by(terms, sixteen, ActiveVariants::kChangesScores);
 #pragma unroll
@@ -75,8 +59,8 @@ class Derivatives {
           scores[i] = weight_of(changed(scores[i], step, i, slope), by, i);
         }
         const bool is_kept = !kDropout || p_.dropout.keeps(random.bits(i), key(half_of(i)));
-        if constexpr (kDropout)
-          gradients[i] = fmaf(is_kept ? gradients[i] : 0, p_.dropout.factor, minus_delta[i % 8]);
+        if constexpr (kDropout) gradients[i] = is_kept ? gradients[i] * p_.dropout.factor : 0;
+        if constexpr (!kFoldsTerms) gradients[i] += minus_delta[i];
         gradients[i] *= scores[i];
         if constexpr (kMaskGradient) add_to_mask(gradients[i], step, i);
         // A function need have no slope where its weight is 0.
@@ -93,13 +77,14 @@ class Derivatives {
   struct Normalizers {
     FourTerms lse, excess;
 
-    DEVICE Normalizers(u32 terms, int sixteen, bool are_used = true)
+    DEVICE Normalizers(u32 terms, int sixteen, bool are_used)
         : lse(terms, are_used ? RowTerms::kLse : kNoTerm, sixteen),
           excess(terms, are_used && kAdditiveMask ? RowTerms::kExcess : kNoTerm, sixteen) {}
   };
 
   // A score arrives scaled if a bias or a variant has changed it.
   DEVICE float weight_of(float score, const Normalizers& by, int i) const {
+    if constexpr (kFoldsTerms) return exp2_fast(score * p_.scale_log2);
     constexpr bool kIsScaled = kAdditiveMask || ActiveVariants::kChangesScores;
     if constexpr (kAdditiveMask || kUserVariant) {
       const float below = kIsScaled ? score + by.lse[i] : fmaf(score, p_.scale, by.lse[i]);

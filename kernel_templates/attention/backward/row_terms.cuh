@@ -6,32 +6,39 @@
 
 namespace tilewright::kernel {
 
+// With kFoldsTerms the tensor cores add these, as one more step of the products S and dP. That
+// spares each warp a read of every query's terms, and shared memory is what limits a step.
+// Each term is the sum of three bf16 numbers, which hold all of its bits.
+struct alignas(16) FoldedTerms {
+  uint2 minus_lse, minus_delta;  // the first is over the scale
+
+  static DEVICE uint2 split(float term) {
+    const auto upper = [](float x) { return __float_as_uint(x) & 0xffff0000; };
+    const u32 high = upper(term);
+    const float rest = term - __uint_as_float(high);
+    const u32 middle = upper(rest);
+    return {high >> 16 | middle, upper(rest - __uint_as_float(middle)) >> 16};
+  }
+};
+
 struct alignas(16) RowTerms {
   enum Term {
     kLse,     // negated, and in powers of 2 unless a bias may be huge; minus infinity for no row
+    kDelta,   // negated: dO·O less the log-sum-exp's gradient, which the softmax takes off each dP
     kExcess,  // under an additive mask: see swamped_row()
     kDropoutBits = kExcess + kAdditiveMask,
     kNone = kDropoutBits + kDropout,
   };
 
   // A thread's four queries of each 16 lie side by side.
-  float values[kNone][kTileM];
-  // Delta is dO·O less the log-sum-exp's gradient, which the softmax takes off each dP. It is
-  // negated, and lies as in an accumulator, so that dP's sums can start from it.
-  float minus_delta[kTileM / 2][2][2];
+  float values[kRowTerms][kTileM];
 
   DEVICE float& of(Term term, int query) {
     return values[term][query / 16 * 16 + query / 2 % 4 * 4 + query / 8 % 2 * 2 + query % 2];
   }
+  DEVICE FoldedTerms& folded(int query) { return reinterpret_cast<FoldedTerms*>(this)[query]; }
 };
-static_assert(sizeof(RowTerms) == 4 * kTileM * kRowTerms);
-
-// For the four elements of a thread's transposed scores from `first` on.
-DEVICE void load_minus_delta(float* to, u32 terms, int first) {
-  const uint4 chunk =
-      load_shared_chunk(terms + 8 * lane_column() + sizeof(RowTerms::values) + 16 * first);
-  memcpy(to, &chunk, sizeof chunk);
-}
+static_assert(kRowTerms == (kFoldsTerms ? sizeof(FoldedTerms) / 4 : RowTerms::kNone));
 
 // One term, for the elements of a thread's transposed scores from 8 * `sixteen` on.
 class FourTerms {
@@ -137,10 +144,15 @@ extern "C" __global__ __launch_bounds__(kSmallThreads) void prepare(
       if (fabsf(swamped.x - lse) <= 0x1p-20F * fabsf(lse)) lse = swamped.x, excess = swamped.y;
     }
     RowTerms& terms = reinterpret_cast<RowTerms*>(b.row_terms)[blockIdx.x];
-    terms.of(RowTerms::kLse, row) = is_blind                        ? lse
-                                    : kAdditiveMask || kUserVariant ? -lse
-                                                                    : -lse * kLog2E;
-    for (auto& half : terms.minus_delta[row / 2]) half[row % 2] = -delta;
+    if constexpr (kFoldsTerms) {
+      constexpr float kNoWeight = -0x1p126F;  // infinity would turn the products' zeros into NaN
+      terms.folded(row) = {FoldedTerms::split(is_blind ? kNoWeight : -lse * kLog2E / p.scale_log2),
+                           FoldedTerms::split(-delta)};
+    } else {
+      const float unit = kAdditiveMask || kUserVariant ? 1 : kLog2E;
+      terms.of(RowTerms::kLse, row) = is_blind ? lse : -lse * unit;
+      terms.of(RowTerms::kDelta, row) = -delta;
+    }
     if constexpr (kAdditiveMask) terms.of(RowTerms::kExcess, row) = excess;
     if constexpr (kDropout)
       terms.of(RowTerms::kDropoutBits, row) = __uint_as_float(p.dropout.row_bits(at));

@@ -59,8 +59,8 @@ DEVICE void fence_operand(float (&values)[kSize]) {
   for (int i = 0; i < kSize; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
 
-template <int kSize>
-DEVICE void fence_operand(int (&values)[kSize]) {
+template <class Integer, int kSize>
+DEVICE void fence_operand(Integer (&values)[kSize]) {
 #pragma unroll
   for (int i = 0; i < kSize; ++i) asm volatile("" : "+r"(values[i])::"memory");
 }

@@ -6,11 +6,12 @@
 
 namespace tilewright::kernel {
 
-// Where a swizzled operand lies in shared memory.
+// Where an operand lies in shared memory.
 struct Descriptor {
   static constexpr u32 kAddressBits = 0x3fff;  // those above name the CTA within its cluster
 
   u32 low;
+  bool is_swizzled = true;
 
   // Only a transposed operand steps from panel to panel by itself.
   template <int kRows, int kChannels>
@@ -19,11 +20,14 @@ struct Descriptor {
     return {first + index * u32(sizeof(*tiles) / 16)};
   }
 
-  DEVICE Descriptor plus(int bytes) const { return {low + bytes / 16}; }
+  // Rows of 16 bytes, one after another. Each serves as both halves of the product's depth.
+  static DEVICE Descriptor of_chunks(u32 address) { return {address / 16 & kAddressBits, false}; }
+
+  DEVICE Descriptor plus(int bytes) const { return {low + bytes / 16, is_swizzled}; }
 
   DEVICE u64 bits() const {
     constexpr u64 kEightRows = u64(8 * kPanelRowBytes / 16) << 32, kSwizzle128 = 1ULL << 62;
-    return low | kEightRows | kSwizzle128;
+    return is_swizzled ? low | kEightRows | kSwizzle128 : low | u64(8) << 32;
   }
 };
 

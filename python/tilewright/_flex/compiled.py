@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tilewright import _inputs
 from tilewright._counts import note_fallback
 from tilewright._flex.arguments import SMALL
 from tilewright._flex.launch import Blocks, launch
@@ -44,7 +45,7 @@ def _is_plain(graph: Any) -> bool:
     return bool(nodes) and not steps and nodes[-1].all_input_nodes == nodes[:1]
 
 
-def _translate_graphs(graphs: Any, facts: Any, device: torch.device, longest: int) -> Any:
+def _translate_graphs(graphs: Any, facts: Any, device: torch.device, longest: int, has_slope: bool) -> Any:
     """Gives the translation, and its tensors' places among the buffers."""
     buffers = [
         [torch.empty((), dtype=dtype, device=device).expand(shape) for dtype, shape in each]
@@ -56,7 +57,7 @@ def _translate_graphs(graphs: Any, facts: Any, device: torch.device, longest: in
     )
     if score_mod is None and mask_mod is None:
         return None, []
-    translation = translate(score_mod, mask_mod, device, longest)
+    translation = translate(score_mod, mask_mod, device, longest, has_slope)
     place_of = {id(each): place for place, each in enumerate(buffers[0] + buffers[1])}
     if not all(id(each) in place_of for each in translation.tensors):
         raise UntranslatableError("under torch.compile, a function cannot make a tensor of its own")
@@ -108,7 +109,7 @@ def _run(
     facts = tuple(tuple((x.dtype, _example_shape(x)) for x in each) for each in buffers)
     is_short = all(size < SMALL // 2 for size in (*query.shape[:3], key.size(2)))
     translation, places = _translate_apart(
-        (score_mod, block_mask[-1]), facts, query.device, 1 if is_short else 2**30
+        (score_mod, block_mask[-1]), facts, query.device, 1 if is_short else 2**30, _inputs.needs_gradient(query, key, value)
     )
     function: Translation | None = translation and translation._replace(
         tensors=[(buffers[0] + buffers[1])[place] for place in places]
@@ -133,7 +134,7 @@ def take_marked_calls(module: ModuleType) -> None:
             return original(self, *args, **kwargs)
         if not options[_MAY_DECLINE]:
             return _run(*args, **kwargs)
-        out = limits.attempt_flex(lambda: _run(*args, **kwargs), *args[:3])
+        out = limits.attempt_flex(lambda: _run(*args, **kwargs), args[0])
         if not isinstance(out, str):
             return out
         note_fallback(out)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tilewright import _inputs, _native, _ops
+from tilewright import _inputs, _native, _ops, _training
 from tilewright._flex.translation import Translation
 
 _WHOLE = 1 << 30  # the side of a block that stands for no block mask
@@ -47,21 +47,32 @@ def launch(
         raise ValueError(f"{q_shape[1]} heads of queries and {k_shape[1]} of keys need enable_gqa")
     lists = _lists(blocks, (q_shape[2], k_shape[2]))
     source, captured, numbers = function or ("", [], [])
-    if _inputs.is_transformed() or (
-        torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value, *captured))
-    ):
+    if _inputs.is_transformed():
+        named = {"query": query, "key": key, "value": value}
+        _inputs.refuse_derivatives("flex_attention", _inputs.TRANSFORMED, **named)
+    if _inputs.is_transformed() or _inputs.needs_gradient(*captured):
         named = {f"captured tensor {index}": each for index, each in enumerate(captured)}
-        _inputs.refuse_derivatives("flex_attention", query=query, key=key, value=value, **named)
+        _inputs.refuse_derivatives("flex_attention", "for captured tensors", **named)
     if torch.is_autocast_enabled():
         query, key, value = _inputs.autocast(query, key, value)
     if k_shape[0] == 1 and q_shape[0] != 1:  # one cache, as in PyTorch's paged attention
         key, value = (x.expand(q_shape[0], -1, -1, -1) for x in (key, value))
     variant = _native.add_variant(source) if source else "none"
+    sides = blocks.sides if blocks else (0, 0)
     try:
-        return _ops.flex_attention(
-            *(query, key, value, scale, return_lse, precision, variant, captured, numbers, lists),
-            *(blocks.sides if blocks else (0, 0)),
-        )
+        if not _inputs.needs_gradient(query, key, value):
+            return _ops.flex_attention(
+                *(query, key, value, scale, return_lse, precision),
+                *(variant, captured, numbers, lists, *sides),
+            )
+        if lists and sides[0] % 16:
+            raise ValueError(f"gradients need blocks of a multiple of 16 queries, not {sides[0]}")
+        out, lse = _training.attention(
+            *(x.transpose(1, 2) for x in (query, key, value)),
+            scale=scale, block_size=sides, variant=variant, captured=captured, numbers=numbers,
+            lists=lists, output_order=_ops.AS_QUERY,
+        )  # fmt: skip
+        return [out.transpose(1, 2), lse][: 1 + return_lse]
     except RuntimeError as error:
         _native.raise_with_its_own_type(error)
         raise

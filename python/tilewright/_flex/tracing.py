@@ -86,11 +86,16 @@ def _decompositions() -> Any:
     from torch._decomp import get_decompositions
 
     names = "addcmul elu gelu hardtanh leaky_relu lerp log_sigmoid_forward silu softplus"
-    return get_decompositions([getattr(aten, name) for name in names.split()])
+    slopes = "elu gelu hardtanh leaky_relu log_sigmoid sigmoid silu softplus tanh threshold"
+    both = [*names.split(), *(f"{name}_backward" for name in slopes.split())]
+    return get_decompositions([getattr(aten, name) for name in both])
 
 
-def trace(function: Callable[..., Any], takes_score: bool, device: torch.device) -> Any:
-    """Gives a GraphModule of scalar inputs. No kernel runs, and no captured tensor is read."""
+def trace(function: Callable[..., Any], takes_score: bool, device: torch.device, gives_slope: bool) -> Any:
+    """Gives a GraphModule of scalar inputs. No kernel runs, and no captured tensor is read.
+
+    With `gives_slope`, its result is the function's derivative by the score.
+    """
     # These are the types that PyTorch's eager flex_attention and create_block_mask pass.
     dtypes = [torch.float32] * takes_score + [torch.int64] * 4
 
@@ -98,8 +103,19 @@ def trace(function: Callable[..., Any], takes_score: bool, device: torch.device)
         with _Watcher():
             return [function(*inputs)]
 
-    tracer = make_fx(watched, _decompositions(), "fake", _allow_non_fake_inputs=True)
-    with torch.no_grad(), traceback.preserve_node_meta():
+    def slope(inputs: list[torch.Tensor]) -> Any:
+        # A copy, which the function may change in place.
+        with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
+            score = inputs[0].detach().requires_grad_()
+            (result,) = watched([score.clone(), *inputs[1:]])
+            if not isinstance(result, torch.Tensor) or not result.requires_grad:
+                return [0.0]
+            return list(torch.autograd.grad(result, score, materialize_grads=True))
+
+    tracer = make_fx(slope if gives_slope else watched, _decompositions(), "fake", _allow_non_fake_inputs=True)
+    # Checkpointing must not count what the tracer's autograd saves.
+    unhooked = torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x)
+    with torch.no_grad(), unhooked, traceback.preserve_node_meta():
         module = tracer([torch.empty((), dtype=dtype, device=device) for dtype in dtypes])
     module.graph.eliminate_dead_code()
     return module

@@ -30,12 +30,14 @@ class Translation(NamedTuple):
 class _Hook(NamedTuple):
     role: str
     result: torch.dtype
-    flag: str
+    flag: str | None
     signature: str
+    prefix: str  # of its statements' names
 
 
-_SCORE = _Hook("score_mod", torch.float32, "kChangesScores", "float score(Score score, ")
-_MASK = _Hook("mask_mod", torch.bool, "kHidesKeys", "bool is_visible(")
+_SCORE = _Hook("score_mod", torch.float32, "kChangesScores", "float score(Score score, ", "s")
+_SLOPE = _Hook("score_mod", torch.float32, None, "float slope(Score score, ", "d")
+_MASK = _Hook("mask_mod", torch.bool, "kHidesKeys", "bool is_visible(", "m")
 
 _HOOK_PARAMETERS = "const Row& row, Key<Column> key, const Arguments& arguments"
 _PREPARE = "prepare(RowIndex at, const Arguments& arguments) {"
@@ -60,11 +62,11 @@ def _print_hook(
 ) -> tuple[Hoisted, str]:
     names = ("at.batch", "at.head", "at.query")
     inputs = [*(Value(name, "int", (0, limit - 1)) for name in names), key_value((0, limit - 1))]
-    if hook is _SCORE:
+    if hook is not _MASK:
         inputs.insert(0, SCORE)
     try:
-        module = trace(function, hook is _SCORE, arguments.device)
-        printer = Printer(module, inputs, arguments, captures.literals, hook.role[0])
+        module = trace(function, hook is not _MASK, arguments.device, hook is _SLOPE)
+        printer = Printer(module, inputs, arguments, captures.literals, hook.prefix)
         result = printer.result(hook.result).text
     except UntranslatableError as error:
         raise UntranslatableError(f"{hook.role}: {error}") from None
@@ -94,8 +96,9 @@ def _print_function(hooks: dict[_Hook, tuple[Hoisted, str]]) -> list[str]:
         *_print_struct("Column", list(columns), _PREPARE_COLUMN, []),
     ]
     for hook, (parts, result) in hooks.items():
+        if hook.flag is not None:
+            lines.append(f"  static constexpr bool {hook.flag} = true;")
         lines += [
-            f"  static constexpr bool {hook.flag} = true;",
             f"  static DEVICE {hook.signature}{_HOOK_PARAMETERS}) {{",
             "    const RowIndex& at = row.at;",
             *(f"    {each}" for each in parts.hook),
@@ -106,25 +109,28 @@ def _print_function(hooks: dict[_Hook, tuple[Hoisted, str]]) -> list[str]:
 
 
 def translate(
-    score_mod: Function | None, mask_mod: Function | None, device: torch.device, longest: int
+    score_mod: Function | None, mask_mod: Function | None, device: torch.device, longest: int, has_slope: bool = False
 ) -> Translation:
     """`longest` is the greatest of the batch size, the head count and the two lengths.
+
+    The backward pass needs a variant that `has_slope`.
 
     Raises:
         UntranslatableError: It names the operation, and the line of the user's code.
     """
     captures = Captures(score_mod, mask_mod)
     limit = SMALL if longest + _KEYS_PAST_THE_END <= SMALL else 2**31
-    key = captures.key, device, limit, torch.get_default_dtype()
+    key = captures.key, device, limit, has_slope, torch.get_default_dtype()
     if kept := _kept.get(key):
         source, places, scalars = kept
         return Translation(source, [captures.tensors[place] for place in places], scalars)
 
     with _lock:
         arguments = Arguments(device)
+        functions = {_SCORE: score_mod, _SLOPE: score_mod if has_slope else None, _MASK: mask_mod}
         hooks = {
             hook: _print_hook(hook, function, arguments, captures, limit)
-            for hook, function in ((_SCORE, score_mod), (_MASK, mask_mod))
+            for hook, function in functions.items()
             if function is not None
         }
         source = "\n".join([*arguments.declarations(), _helpers(), *_print_function(hooks)])

@@ -21,7 +21,7 @@ def _attempt(*args: Any, **kwargs: Any) -> Any:
     if not all(isinstance(each, Tensor) for each in tensors) or "precision" in kwargs:
         return "arguments of unusual types"
     return gate.refusal(*tensors) or limits.attempt_flex(
-        lambda: _flex_attention.flex_attention(*args, **kwargs), *tensors
+        lambda: _flex_attention.flex_attention(*args, **kwargs), tensors[0]
     )
 
 

@@ -57,8 +57,6 @@ def refusal(*tensors: Tensor) -> str | None:
     for tensor in tensors:
         if type(tensor) not in PLAIN_TYPES or tensor.is_nested:
             return "nested tensors or a tensor subclass"
-        if tensor.requires_grad and torch.is_grad_enabled():
-            return "gradients"
     return None
 
 

@@ -25,6 +25,12 @@ def check_precision(precision: str) -> None:
     _native.check_problem(f"attention {sizes} precision={precision}")
 
 
+@torch.compiler.assume_constant_result  # type: ignore[misc]
+def check_precision_once(precision: str) -> None:
+    """Compiled code does not repeat the check."""
+    check_precision(precision)
+
+
 def _ask(problem: str, *scalars: float) -> str | None:
     try:
         _native.check_problem(problem, *scalars)
@@ -119,12 +125,10 @@ def attention_refusal(
     return _ask_of_attention(dtype, heads, kv_heads, head_dim, scale, softcap)
 
 
-def attempt_flex(run: Callable[[], Any], query: Tensor, key: Tensor, value: Tensor) -> Any:
+def attempt_flex(run: Callable[[], Any], query: Tensor) -> Any:
     """What `run` gives, or else why FlexAttention's call is left to PyTorch."""
     if refusal := device_refusal(query):
         return refusal
-    if torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value)):
-        return "gradients"
     try:
         return run()
     except NotImplementedError as error:

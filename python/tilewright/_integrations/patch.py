@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import flex_attention as torch_flex
+from torch.utils import checkpoint
 
 from tilewright import _flex_attention
 from tilewright._counts import note_fallback
-from tilewright._integrations import flex, gate, imports, limits, sdpa
+from tilewright._integrations import checkpoints, flex, gate, imports, limits, sdpa
 from tilewright._integrations.prologue import probing, sites
 
 _Function = Callable[..., Tensor]
@@ -57,6 +58,19 @@ with contextlib.suppress(AttributeError):  # PyTorch is removing TorchScript
         scaled_dot_product_attention, "aten::scaled_dot_product_attention"
     )
 
+
+def _keep_patched(function: _Function) -> _Function:
+    precision = sdpa.patched_precision
+
+    def patched(*args: Any, **kwargs: Any) -> Tensor:
+        if precision is None or precision == sdpa.patched_precision:
+            return function(*args, **kwargs)
+        with Patch(precision):
+            return function(*args, **kwargs)
+
+    return patched
+
+
 _lock = threading.Lock()
 _active: list["Patch"] = []
 _observed_calls = 0
@@ -66,6 +80,10 @@ _sdpa = _Swap(
 _others = [
     _Swap(torch_flex, "flex_attention", _flex_attention.original, flex.flex_attention),
     _Swap(torch_flex, "flex_attention_hop", flex.original_op, flex.flex_attention_op),
+]
+_checkpoints = [
+    _Swap(checkpoint, name, getattr(checkpoint, name), ours)
+    for name, ours in checkpoints.stand_ins(_keep_patched).items()
 ]
 _methods: list[_Swap] = []  # of the libraries' norms and attention layers
 _unsearched: list[ModuleType] = []
@@ -86,7 +104,7 @@ def _apply() -> None:
     _sdpa.set(bool(_active) and _observed_calls == 0)
     while _active and _unsearched:
         _methods.extend(_Swap(*site) for site in sites.find(_unsearched.pop()))
-    for swap in (*_others, *_methods):
+    for swap in (*_others, *_checkpoints, *_methods):
         swap.set(bool(_active))
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend
 
-from tilewright import _inputs, _ops
+from tilewright import _inputs, _ops, _training
 from tilewright._counts import note_fallback
 from tilewright._integrations import baselines, gate, limits
 
@@ -97,18 +97,39 @@ def _find_route(
     return _Route(None, backend, baselines.output_order(query, key, is_masked, is_causal))
 
 
-def _attempt_masked(
-    query: Tensor, key: Tensor, value: Tensor, mask: Any, scale: Any, precision: str, order: int
-) -> Tensor | str:
+def _split_mask(mask: Any, query: Tensor, key: Tensor) -> tuple[Tensor | None, Tensor | None] | str:
+    """A mask of keys or a dense one, or else a refusal."""
     if isinstance(mask, Tensor) and torch.is_autocast_enabled():
         (mask,) = _inputs.autocast(mask)
     if refusal := mask_refusal(mask, query, key):
         return refusal
-    if mask.stride(-1) != 1:  # which only PyTorch's math backend takes
-        order = _ops.HEADS_FIRST
     key_mask = as_key_mask(mask, query, key)
-    dense = mask if key_mask is None else None
-    return _ops.sdpa(query, key, value, key_mask, False, scale, precision, order, dense)
+    return key_mask, mask if key_mask is None else None
+
+
+def _train(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    key_mask: Tensor | None,
+    dense: Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+    order: int,
+) -> Tensor:
+    is_for_math = any(x.stride(3) != 1 for x in (query, key, value))
+    out, _ = _training.attention(
+        *(x.transpose(1, 2) for x in (query, key, value)),
+        mask=dense,
+        causal=is_causal,
+        scale=scale,
+        top_left=True,
+        key_mask=None if key_mask is None else key_mask.contiguous(),
+        dropout_p=dropout_p,
+        output_order=_ops.HEADS_FIRST if is_for_math else order,
+    )
+    return out.transpose(1, 2)
 
 
 def attempt(
@@ -133,8 +154,8 @@ def attempt(
         and (isinstance(dropout_p, _NUMBERS) and (scale is None or isinstance(scale, _NUMBERS)))
     ):
         return "arguments of unusual types"
-    if dropout_p:
-        return "dropout"
+    if not 0 <= dropout_p < 1:
+        return "a dropout_p outside [0, 1)"
     if refusal := gate.refusal(query, key, value):
         return refusal
     if torch.is_autocast_enabled():
@@ -152,6 +173,16 @@ def attempt(
         refusal, backend, order = route
         if refusal is not None:
             return refusal
+        key_mask = dense = None
+        if attn_mask is not None:
+            masks = _split_mask(attn_mask, query, key)
+            if isinstance(masks, str):
+                return masks
+            key_mask, dense = masks
+            if attn_mask.stride(-1) != 1:  # which only PyTorch's math backend takes
+                order = _ops.HEADS_FIRST
+        if dropout_p or _inputs.needs_gradient(query, key, value, dense):
+            return _train(query, key, value, key_mask, dense, dropout_p, is_causal, scale, order)
         if backend is not None:
             note_fallback("a PyTorch kernel that was faster in tuning")
             with torch.nn.attention.sdpa_kernel([backend, *baselines.BACKENDS], set_priority=True):
@@ -160,15 +191,10 @@ def attempt(
                 )
         if attn_mask is None:
             return _ops.sdpa(query, key, value, None, is_causal, scale, precision, order)
-        return _attempt_masked(query, key, value, attn_mask, scale, precision, order)
+        return _ops.sdpa(query, key, value, key_mask, False, scale, precision, order, dense)
     except (RuntimeError, ValueError) as error:
         forget_routes()
         return limits.refusal_after(error, query)
-
-
-@torch.compiler.assume_constant_result  # type: ignore[misc]
-def _check_precision(precision: str) -> None:
-    limits.check_precision(precision)
 
 
 def scaled_dot_product_attention(
@@ -191,7 +217,7 @@ def scaled_dot_product_attention(
     if precision is None:
         precision = patched_precision or "exact"
     else:
-        _check_precision(precision)
+        limits.check_precision_once(precision)
     out = attempt(
         precision, query, key, value, attn_mask, dropout_p, is_causal,
         scale=scale, enable_gqa=enable_gqa,

@@ -46,10 +46,11 @@ kernel::Rows bind_table(const Shape& family, const char* name, const TensorView&
   return rows;
 }
 
-void bind_tables(const Shape& family, const Arguments& arguments, kernel::RotaryParameters& p) {
+void bind_tables(const Shape& family, const Arguments& arguments, const TensorView& first,
+                 kernel::RotaryParameters& p) {
   const auto& tensors = arguments.tensors;
-  const std::int64_t batch = tensors[kQ].shape[0];
-  const std::int64_t seq_len = tensors[kQ].shape[1];
+  const std::int64_t batch = first.shape[0];
+  const std::int64_t seq_len = first.shape[1];
   const std::int64_t positions = tensors[kCos].shape[tensors[kCos].rank == 4 ? 1 : 0];
   p.cos = bind_table(family, "cos", tensors[kCos], batch, positions);
   if (!family.complex_tables) p.sin = bind_table(family, "sin", tensors[kSin], batch, positions);
@@ -105,16 +106,29 @@ void check_tokens(std::int64_t tokens) {
   }
 }
 
+kernel::Rows bind_heads(const Shape& family, const char* name, const TensorView& tensor,
+                        const TensorView& first, int heads) {
+  expect_tensor(name, tensor, family.dtype,
+                {first.shape[0], first.shape[1], heads, family.head_dim},
+                alignment(family, family.dtype));
+  return rows_of(tensor);
+}
+
+void bind_shared(const Shape& family, const Arguments& arguments, const TensorView& first,
+                 kernel::RotaryParameters& p) {
+  if (family.rotary_dim > 0) bind_tables(family, arguments, first, p);
+  if (family.norm != Norm::none) bind_norm(family, arguments, p);
+  check_tokens(first.shape[0] * first.shape[1]);
+  p.tokens = static_cast<int>(first.shape[0] * first.shape[1]);
+  p.seq_len = kernel::Divisor::of(std::max(1, static_cast<int>(first.shape[1])));
+}
+
 kernel::RotaryParameters bind(const Shape& family, const Arguments& arguments) {
   const auto& tensors = arguments.tensors;
-  const std::int64_t batch = tensors[kQ].shape[0];
-  const std::int64_t seq_len = tensors[kQ].shape[1];
   const auto turned = [&](const char* name, Slot slot, int heads, bool is_written) {
-    const TensorView& tensor = tensors.at(slot);
-    expect_tensor(name, tensor, family.dtype, {batch, seq_len, heads, family.head_dim},
-                  alignment(family, family.dtype));
-    if (is_written) expect_writable(name, tensor);
-    return rows_of(tensor);
+    const kernel::Rows rows = bind_heads(family, name, tensors.at(slot), tensors[kQ], heads);
+    if (is_written) expect_writable(name, tensors.at(slot));
+    return rows;
   };
 
   kernel::RotaryParameters p{};
@@ -125,11 +139,7 @@ kernel::RotaryParameters bind(const Shape& family, const Arguments& arguments) {
     p.k_out = family.in_place ? p.k : turned("k_out", kKOut, family.kv_heads, true);
   }
   expect_outputs_apart(family, arguments);
-  if (family.rotary_dim > 0) bind_tables(family, arguments, p);
-  if (family.norm != Norm::none) bind_norm(family, arguments, p);
-  check_tokens(batch * seq_len);
-  p.tokens = static_cast<int>(batch * seq_len);
-  p.seq_len = kernel::Divisor::of(std::max(1, static_cast<int>(seq_len)));
+  bind_shared(family, arguments, tensors[kQ], p);
   return p;
 }
 

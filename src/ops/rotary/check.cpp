@@ -29,20 +29,16 @@ CheckCase check_case_of(const Problem& problem) {
   return made;
 }
 
-ReferenceKernel reference_kernel_of(const Shape& family, const Gpu& gpu) {
-  const auto launch = [family](const CheckKernel& kernel, const Arguments& call, CUstream stream) {
-    for (const auto& [slot, out] : {std::pair{kQ, kQOut}, {kK, kKOut}}) {
-      const TensorView& in = call.tensors[slot];
-      if (in.rank == 0) continue;
-      kernel::RotaryReferenceParameters parameters{
-          .in = elements_of(in),
-          .out = elements_of(family.in_place ? in : call.tensors[out]),
+kernel::RotaryReferenceParameters reference_parameters(const Shape& family, const Arguments& call,
+                                                       bool is_key, const TensorView& out) {
+  return {.in = elements_of(call.tensors[is_key ? kK : kQ]),
+          .out = elements_of(out),
           .cos = elements_of(call.tensors[kCos]),
           .sin = elements_of(call.tensors[kSin]),
           .position_ids = static_cast<const kernel::i64*>(call.tensors[kPositionIds].data),
-          .tokens = static_cast<int>(in.shape[0] * in.shape[1]),
-          .seq_len = static_cast<int>(in.shape[1]),
-          .heads = static_cast<int>(in.shape[2]),
+          .tokens = static_cast<int>(out.shape[0] * out.shape[1]),
+          .seq_len = static_cast<int>(out.shape[1]),
+          .heads = static_cast<int>(out.shape[2]),
           .head_dim = family.head_dim,
           .pairs = family.rotary_dim,
           .interleaved = family.interleaved,
@@ -52,11 +48,19 @@ ReferenceKernel reference_kernel_of(const Shape& family, const Gpu& gpu) {
           .centres = family.norm == Norm::layer,
           .across_heads = family.across_heads,
           .rounds_twice = family.rounds_twice,
-          .weight = elements_of(call.tensors[slot == kQ ? kQNorm : kKNorm]),
-          .bias = elements_of(call.tensors[slot == kQ ? kQBias : kKBias]),
+          .weight = elements_of(call.tensors[is_key ? kKNorm : kQNorm]),
+          .bias = elements_of(call.tensors[is_key ? kKBias : kQBias]),
           .eps = static_cast<float>(call.scalars[kEps]),
           .weight_offset = static_cast<float>(call.scalars[kWeightOffset])};
-      kernel.launch(in.shape[2] * parameters.tokens, &parameters, stream);
+}
+
+ReferenceKernel reference_kernel_of(const Shape& family, const Gpu& gpu) {
+  const auto launch = [family](const CheckKernel& kernel, const Arguments& call, CUstream stream) {
+    for (const auto& [slot, out] : {std::pair{kQ, kQOut}, {kK, kKOut}}) {
+      if (call.tensors[slot].rank == 0) continue;
+      kernel::RotaryReferenceParameters p = reference_parameters(
+          family, call, slot == kK, call.tensors[family.in_place ? slot : out]);
+      kernel.launch(std::int64_t{p.heads} * p.tokens, &p, stream);
     }
   };
   return builtin_reference(check_source("rotary", gpu), launch);

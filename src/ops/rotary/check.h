@@ -12,6 +12,10 @@ ErrorLimit error_limit_of(const Shape& family);
 // See Op::check_case.
 CheckCase check_case_of(const Problem& problem);
 
+// For a call's q, or for its k.
+kernel::RotaryReferenceParameters reference_parameters(const Shape& family, const Arguments& call,
+                                                       bool is_key, const TensorView& out);
+
 ReferenceKernel reference_kernel_of(const Shape& family, const Gpu& gpu);
 
 }  // namespace tilewright::rotary

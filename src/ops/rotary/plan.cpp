@@ -2,22 +2,23 @@
 
 #include "core/error.h"
 #include "cuda/kernel.h"
-#include "ops/rotary/binding.h"
 
 namespace tilewright::rotary {
 namespace {
 
 class RotaryPlan final : public Plan {
  public:
-  RotaryPlan(const Shape& family, const Config& settings, const Gpu& gpu, const std::string& cubin)
+  RotaryPlan(const Shape& family, Binder binder, const Config& settings, const Gpu& gpu,
+             const std::string& cubin)
       : family_(family),
+        bind_(binder),
         threads_(settings.at("threads")),
         threads_per_token_(settings.at("threads_per_token")),
         module_(cubin),
         kernel_(module_, "rotary", {.threads = threads_}, gpu) {}
 
   void launch(const Arguments& arguments, Scratch /*scratch*/, CUstream stream) const override {
-    kernel::RotaryParameters parameters = bind(family_, arguments);
+    kernel::RotaryParameters parameters = bind_(family_, arguments);
     const std::int64_t ctas = (parameters.tokens * threads_per_token_ + threads_ - 1) / threads_;
     if (ctas > INT32_MAX) {
       throw Error(ErrorKind::usage, "{} tokens are too many for one launch", parameters.tokens);
@@ -27,6 +28,7 @@ class RotaryPlan final : public Plan {
 
  private:
   Shape family_;
+  Binder bind_;
   int threads_;
   std::int64_t threads_per_token_;
   cuda::Module module_;
@@ -35,9 +37,9 @@ class RotaryPlan final : public Plan {
 
 }  // namespace
 
-std::unique_ptr<Plan> load_plan(const Shape& family, const Config& settings, const Gpu& gpu,
-                                const std::string& cubin) {
-  return std::make_unique<RotaryPlan>(family, settings, gpu, cubin);
+std::unique_ptr<Plan> load_plan(const Shape& family, Binder binder, const Config& settings,
+                                const Gpu& gpu, const std::string& cubin) {
+  return std::make_unique<RotaryPlan>(family, binder, settings, gpu, cubin);
 }
 
 }  // namespace tilewright::rotary

@@ -22,6 +22,16 @@ enum Slot : std::uint8_t {
   kKNorm,  // the same for k
   kQBias,  // norm=layer: as the weights
   kKBias,
+
+  // The backward pass reads the tables and the positions, and with a norm q, k and their weights.
+  kDQOut,
+  kDKOut,
+  kDQ,  // from here on, outputs
+  kDK,
+  kDQNorm,  // these four are fp32, and optional
+  kDKNorm,
+  kDQBias,
+  kDKBias,
 };
 
 // Slots of Arguments::scalars.
@@ -58,5 +68,6 @@ struct Shape {
 };
 
 const Op& op();
+const Op& backward_op();
 
 }  // namespace tilewright::rotary

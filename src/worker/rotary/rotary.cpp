@@ -13,7 +13,8 @@ Slot q_result(const Shape& shape) { return shape.in_place ? kQ : kQOut; }
 Slot k_result(const Shape& shape) { return shape.in_place ? kK : kKOut; }
 
 // Works in the tables' dtype.
-Tensor rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, const Shape& shape) {
+Tensor rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, const Shape& shape,
+              bool is_transposed) {
   const std::int64_t pairs = shape.rotary_dim;
   const auto member = [&](const Tensor& channels, int which) {
     return shape.interleaved ? channels.slice(-1, which, 2 * pairs, 2)
@@ -22,11 +23,14 @@ Tensor rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, const Shape
   const auto angles = [&](const Tensor& table, int which) {
     return shape.wide_tables ? member(table, which) : table;
   };
+  const auto sines = [&](int which) {
+    return is_transposed ? angles(sin, 1 - which).mul(-1) : angles(sin, which);
+  };
   const Tensor wide = x.to(cos.type());
   const Tensor a = member(wide, 0);
   const Tensor b = member(wide, 1);
-  std::vector<Tensor> parts{a.mul(angles(cos, 0)).sub(b.mul(angles(sin, 0))),
-                            a.mul(angles(sin, 1)).add(b.mul(angles(cos, 1)))};
+  std::vector<Tensor> parts{a.mul(angles(cos, 0)).sub(b.mul(sines(0))),
+                            a.mul(sines(1)).add(b.mul(angles(cos, 1)))};
   if (shape.interleaved) parts = {torch::stack(parts, -1).flatten(-2)};
   if (2 * pairs < x.size(-1)) parts.push_back(wide.slice(-1, 2 * pairs));
   return parts.size() == 1 ? parts.front() : torch::cat(parts, -1);
@@ -52,25 +56,14 @@ Tensor normalize(const Shape& shape, const Tensors& inputs, Slot slot, bool fp64
 }
 
 // Each token's row of a table, to broadcast with q.
-Tensor rows_of(const Tensor& table, const Shape& shape, const Tensors& inputs) {
-  const Tensor& q = inputs[kQ];
+Tensor rows_of(const Tensor& table, const Shape& shape, const Tensors& inputs, const Tensor& q) {
   if (!shape.position_ids) return table.narrow(table.dim() - 3, 0, q.size(1));
   return table.index_select(0, inputs[kPositionIds].flatten()).view({q.size(0), q.size(1), 1, -1});
 }
 
 Tensors eager(const Shape& shape, const Tensors& inputs, bool fp64) {
-  const auto table = [&](int which) {
-    if (shape.rotary_dim == 0) return Tensor();
-    const Tensor whole = shape.complex_tables ? inputs[kCos].slice(-1, which, Tensor::kEnd, 2)
-                                              : inputs[kCos + which];
-    const Tensor rows = rows_of(whole, shape, inputs);
-    return fp64 ? rows.to(Type::fp64) : rows;
-  };
-  const Tensor cos = table(0);
-  const Tensor sin = table(1);
   const auto result_of = [&](Slot slot) {
-    const Tensor x = normalize(shape, inputs, slot, fp64);
-    return shape.rotary_dim == 0 ? x : rotate(x, cos, sin, shape).to(fp64 ? Type::fp64 : x.type());
+    return turned(shape, inputs, normalize(shape, inputs, slot, fp64), fp64, false);
   };
   Tensors outputs;
   outputs[q_result(shape)] = result_of(kQ);
@@ -122,6 +115,18 @@ class RotaryHarness final : public Harness {
 };
 
 }  // namespace
+
+Tensor turned(const Shape& shape, const Tensors& inputs, const Tensor& x, bool fp64,
+              bool is_transposed) {
+  if (shape.rotary_dim == 0) return x;
+  const auto table = [&](int which) {
+    const Tensor whole = shape.complex_tables ? inputs[kCos].slice(-1, which, Tensor::kEnd, 2)
+                                              : inputs[kCos + which];
+    const Tensor rows = rows_of(whole, shape, inputs, x);
+    return fp64 ? rows.to(Type::fp64) : rows;
+  };
+  return rotate(x, table(0), table(1), shape, is_transposed).to(fp64 ? Type::fp64 : x.type());
+}
 
 Tensors rotary_inputs(const Problem& problem, const InputOptions& options) {
   const Shape shape(problem);

@@ -14,6 +14,11 @@ Tensors rotary_inputs(const Problem& problem, const InputOptions& options = {});
 // problem, and sizes from the tensors.
 Tensors rotary_reference(const Problem& problem, const Tensors& inputs, bool fp64 = false);
 
+// `x` rotated by a call's tables, or by the transposed rotation.
+Tensor turned(const rotary::Shape& shape, const Tensors& inputs, const Tensor& x, bool fp64,
+              bool is_transposed);
+
 const Harness& rotary_harness();
+const Harness& rotary_backward_harness();
 
 }  // namespace tilewright::worker

@@ -114,10 +114,9 @@ class Mainloop {
     const u32 queries = shared_address(&shared_.queries[stage]),
               d_outs = shared_address(&shared_.d_outs[stage]);
     const u32 terms = shared_address(&shared_.terms[stage]);
-    Scores scores = {}, gradients;
+    Scores scores = {}, gradients = {};
     multiply_across_channels<kHeadDimQkPadded>(scores, shared_address(&shared_.keys), queries);
     derivatives.weigh(scores, step, terms);
-    Derivatives::start(gradients, terms);
     multiply_across_channels<kHeadDimVPadded>(gradients, shared_address(&shared_.values), d_outs);
     derivatives.differentiate(scores, gradients, step, terms);
 

@@ -1,8 +1,7 @@
 // Two warps take the CTA's steps in turn, and spare the consumers all waiting on global memory.
 //
-// With kDqStages, the consumers leave a step's share of dQ in shared memory, and its writer sends
-// it by TMA. Without, the writer tells them when the slab's turn has come, and they add it from
-// their registers. Either way, step n's consumers wait for the writer of step n - kDqStages.
+// The consumers leave a step's share of dQ in shared memory, and its writer sends it by TMA when
+// the slab's turn has come. Step n's consumers wait for the writer of step n - kDqStages.
 #pragma once
 
 #include "attention/backward/sm90/storage.cuh"
@@ -18,19 +17,13 @@ DEVICE void await_step(Barrier (&barriers)[kWriters], int count) {
 // One thread runs this.
 DEVICE void write_step(SharedStorage& shared, const BackwardParameters& b, Turn turn, int count) {
   turn.await(b);
-  if constexpr (kDqStages == 0) {
-    shared.share_allowed[count & 1].arrive();
-    await_step(shared.share_written, count);
-  } else {
-    await_step(shared.share_written, count);
-    fence_sends();
-    send_floats(slab_sums(b, turn.slab), shared.dq[count & (kDqStages - 1)], sizeof(shared.dq[0]),
-                turn.adds());
-    wait_for_sends_to_leave();
-    shared.share_allowed[count & 1].arrive();
-    if (turn.is_awaited()) wait_for_sends(), fence_sends();
-  }
-  if (turn.is_awaited()) turn.pass(b);
+  await_step(shared.share_written, count);
+  fence_sends();
+  send_floats(slab_sums(b, turn.slab), shared.dq[count & (kDqStages - 1)], sizeof(shared.dq[0]),
+              turn.adds());
+  wait_for_sends_to_leave();
+  shared.share_allowed[count & 1].arrive();
+  if (turn.is_awaited()) wait_for_sends(), fence_sends(), turn.pass(b);
 }
 
 DEVICE void run_writer(SharedStorage& shared, const BackwardParameters& b, int writer) {
@@ -42,7 +35,7 @@ DEVICE void run_writer(SharedStorage& shared, const BackwardParameters& b, int w
       if ((count & 1) == writer) write_step(shared, b, {steps.slab(step), steps.rank(step)}, count);
     }
   });
-  if (kDqStages > 0 && lane_index() == 0) wait_for_sends();
+  if (lane_index() == 0) wait_for_sends();
 }
 
 }  // namespace tilewright::kernel

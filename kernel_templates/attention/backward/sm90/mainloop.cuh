@@ -17,6 +17,7 @@ class Mainloop {
       : shared_(shared), b_(b), warp_(warp), warpgroup_(warp / 4) {}
 
   DEVICE void run() {
+    if (warpgroup_ == 1) pingpong_pass();
     for_each_work(shared_, [&](const Work& work) {
       KvGradients sums;
       if (is_uniformly(work.has_steps)) take_steps(work.tile, sums);
@@ -25,8 +26,6 @@ class Mainloop {
   }
 
  private:
-  static constexpr bool kIssuesDvFirst = kEarlyDv && Derivatives::kWeighsFirst;
-
   // A warpgroup's share of dQ is one or two panels of channels, or of a narrow head half of the
   // queries.
   static constexpr bool kSplitsQueries = kStoredQk <= kPanelChannels;
@@ -43,40 +42,21 @@ class Mainloop {
     Scores scores, gradients;
     shared_.key_slots.consumer_wait(tile_);
     shared_.value_slots.consumer_wait(tile_);
-    if (kOverlap) issue_scores(scores), weigh(derivatives, scores, gradients);
     for (;;) {
-      if (!kOverlap) issue_scores(scores), weigh(derivatives, scores, gradients);
+      weigh(derivatives, scores, gradients);
       const Step step = shared_.steps[step_.stage];
-      const Turn turn = shared_.turns[step_.stage];
       const bool is_last = is_uniformly(step.is(Step::kLast));
       if (is_last) shared_.value_slots.consumer_release<1>(tile_);
 
+      // In this order the fewest registers are live.
       Operand<kTileM> weights, d_scores;
-      const auto issue_dv = [&] {
-        narrow<kElement>(scores, weights);
-        issue_across_queries(sums.values, weights, shared_.d_outs);
-      };
-      if (kIssuesDvFirst) issue_dv();
       derivatives.differentiate(scores, gradients, step, terms());
       narrow<kElement>(gradients, d_scores);
       pool(d_scores);
-      if (!kIssuesDvFirst) issue_dv();
-
-      if constexpr (kOverlap) {
-        if (is_last) {
-          end_step(sums, d_scores, turn);
-          break;
-        }
-        Share share;
-        issue_last_products(sums, d_scores, share, turn);
-        issue_scores(scores);
-        wgmma_wait<1>(share);
-        write(share, kSharePanels - 1, turn);
-        weigh(derivatives, scores, gradients);
-      } else {
-        end_step(sums, d_scores, turn);
-        if (is_last) break;
-      }
+      narrow<kElement>(scores, weights);
+      issue_across_queries(sums.values, weights, shared_.d_outs);
+      end_step(sums, d_scores);
+      if (is_last) break;
     }
     shared_.key_slots.consumer_release<1>(tile_);
     tile_.advance();
@@ -84,16 +64,25 @@ class Mainloop {
 
   DEVICE u32 terms() const { return shared_address(&shared_.terms[step_.stage]); }
 
-  DEVICE void issue_scores(Scores& scores) const {
-    shared_.step_slots.consumer_wait(step_);
-    issue_across_channels<kHeadDimQkPadded>(scores, shared_.keys, shared_.queries, false);
+  // One warpgroup's arithmetic then falls beside the other's products.
+  DEVICE void pingpong_wait() const {
+    if (kPingpong) named_barrier_sync<256>(1 + warpgroup_);
+  }
+  DEVICE void pingpong_pass() const {
+    if (kPingpong) named_barrier_arrive<256>(2 - warpgroup_);
   }
 
   // The exponentials hide behind dP's product.
   DEVICE void weigh(Derivatives& derivatives, Scores& scores, Scores& gradients) const {
-    Derivatives::start(gradients, terms());
-    fence_operand(gradients);
-    issue_across_channels<kHeadDimVPadded>(gradients, shared_.values, shared_.d_outs, true);
+    // Rows of ones that pick one of the FoldedTerms. Lanes 0 and 1 of each four meet the first.
+    constexpr u32 kOnes = 0x3f803f80;
+    const u32 first = lane_index() % 4 < 2 ? kOnes : 0, second = first ^ kOnes;
+    u32 pickers[2][4] = {{first, first, 0, 0}, {second, second, 0, 0}};
+    shared_.step_slots.consumer_wait(step_);
+    pingpong_wait();
+    issue_across_channels<kHeadDimQkPadded>(scores, shared_.keys, shared_.queries, pickers[0]);
+    issue_across_channels<kHeadDimVPadded>(gradients, shared_.values, shared_.d_outs, pickers[1]);
+    pingpong_pass();
     const Step step = shared_.steps[step_.stage];
     wgmma_wait<1>(scores);
     derivatives.weigh(scores, step, terms());
@@ -104,47 +93,36 @@ class Mainloop {
   }
 
   // dQ is written while dK's product runs.
-  DEVICE void end_step(KvGradients& sums, const Operand<kTileM>& d_scores, Turn turn) {
+  DEVICE void end_step(KvGradients& sums, const Operand<kTileM>& d_scores) {
     Share share;
     issue_dq(share, 0);
     issue_across_queries(sums.keys, d_scores, shared_.queries);
     wgmma_wait<1>(share);
-    write(share, 0, turn);
+    write(share, 0);
     if constexpr (kSharePanels > 1) issue_dq(share, 1);
-    release_step<kSharePanels - 1>(sums);
-    if constexpr (kSharePanels > 1) wgmma_wait<0>(share), write(share, 1, turn);
-  }
-
-  // dK's product covers the wait for the other warpgroup's dS, and the next scores the write.
-  DEVICE void issue_last_products(KvGradients& sums, const Operand<kTileM>& d_scores, Share& share,
-                                  Turn turn) {
-    issue_across_queries(sums.keys, d_scores, shared_.queries);
-    issue_dq(share, 0);
-    release_step<1>(sums);
-    if constexpr (kSharePanels > 1) wgmma_wait<0>(share), write(share, 0, turn), issue_dq(share, 1);
-  }
-
-  template <int kPending>
-  DEVICE void release_step(KvGradients& sums) {
-    wgmma_wait<kPending>(sums.keys);
+    wgmma_wait<kSharePanels - 1>(sums.keys);
     fence_operand(sums.values);
     shared_.step_slots.consumer_release<1>(step_);
     step_.advance();
+    if constexpr (kSharePanels > 1) wgmma_wait<0>(share), write(share, 1);
   }
 
   // S = K Q^T, or dP = V dO^T.
   template <int kChannels, class Keys, class Queries>
   DEVICE void issue_across_channels(Scores& products, const Keys* keys, const Queries* queries,
-                                    bool adds) const {
+                                    u32 (&picker)[4]) const {
     const Descriptor left =
         Descriptor::of(keys, tile_.stage).plus(kWide ? 0 : warpgroup_ * 64 * kPanelRowBytes);
     const Descriptor right = Descriptor::of(queries, step_.stage);
+    if (kFoldsTerms) fence_operand(picker);
     wgmma_fence();
 #pragma unroll
     for (int step = 0; step < kChannels / 16; ++step) {
       wgmma<kElement, false>(products, left.plus(at_step<kTileN>(0, step)),
-                             right.plus(at_step<kTileM>(0, step)), adds || step > 0);
+                             right.plus(at_step<kTileM>(0, step)), step > 0);
     }
+    if (kFoldsTerms)
+      wgmma<Half::bf16, false>(products, picker, Descriptor::of_chunks(terms()), true);
     wgmma_commit();
   }
 
@@ -201,20 +179,16 @@ class Mainloop {
     wgmma_commit();
   }
 
-  DEVICE void write(const Share& share, int index, Turn turn) {
+  DEVICE void write(const Share& share, int index) {
     const int channel_strip = 4 * panel_of_share(index) + warp_ % 4;
     const int offset = fragment_offset(channel_strip, first_query_of_share() / 8);
     if (index == 0) await_step(shared_.share_allowed, count_ - kDqStages);
     if (kChannelStrips == (kSplitsQueries ? 4 : 8 * kSharePanels) ||
         channel_strip < kChannelStrips) {
-      if constexpr (kDqStages > 0) {
-        write_share(shared_.dq[count_ & (kDqStages - 1)] + offset, share, false);
-      } else {
-        write_share(slab_sums(b_, turn.slab) + offset, share, turn.adds());
-      }
+      write_share(shared_.dq[count_ & (kDqStages - 1)] + offset, share, false);
     }
     if (index < kSharePanels - 1) return;
-    if (kDqStages > 0) fence_async_proxy();
+    fence_async_proxy();
     arrive_as_warp(shared_.share_written[count_++ & 1]);
   }
 

@@ -78,7 +78,7 @@ class Producer {
               &shared_.terms[stage], landed,
               reinterpret_cast<const char*>(b_.row_terms) + i64(turn.slab) * sizeof(RowTerms),
               sizeof(RowTerms));
-          shared_.steps[stage] = step, shared_.turns[stage] = turn;
+          shared_.steps[stage] = step;
         },
         [&] { clear_rows_outside(queries, {0, rows}), clear_rows_outside(d_outs, {0, rows}); });
     step_.advance();

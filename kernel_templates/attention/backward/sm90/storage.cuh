@@ -21,10 +21,9 @@ struct SharedStorage {
   SharedTile<kTileM, kStoredQk> queries[kStages];
   SharedTile<kTileM, kStoredV> d_outs[kStages];
   SharedTile<kTileM, kTileN> d_scores[2];  // a row is a query
-  float dq[max(kDqStages, 1)][kDqStages > 0 ? kSlabFloats : 4];
+  float dq[kDqStages][kSlabFloats];
   RowTerms terms[kStages];
   Step steps[kStages];
-  Turn turns[kStages];
   Work works[2];
 
   FullEmptyBarriers<2> work_slots;

@@ -31,11 +31,12 @@ class Deferred:
         self.dtype, self.device, self.shape = x.dtype, x.device, list(x.shape)
         self.shape[axis] = sum([part.x.size(axis) for part in all_parts])
 
-    def empty(self) -> Tensor:
-        x = self.parts[0].x
+    def empty(self, part: Part | None = None) -> Tensor:
+        """Room for the whole, or for one part."""
+        x, shape = self.parts[0].x, self.shape if part is None else part.x.shape
         if not self.is_swapped:
-            return x.new_empty(self.shape)
-        batch, first, second, channels = self.shape
+            return x.new_empty(shape)
+        batch, first, second, channels = shape
         return x.new_empty((batch, second, first, channels)).transpose(1, 2)
 
     def settle(self) -> Tensor:
@@ -46,10 +47,14 @@ class Deferred:
 
     def _compute(self) -> Tensor:
         is_fused = all(part.norm is not None and part.rotation is not None for part in self.parts)
-        if torch.compiler.is_dynamo_compiling() and not is_fused:
+        trains = any(part.trains() for part in self.parts)
+        if torch.compiler.is_dynamo_compiling() and (trains or not is_fused):
             for name in self.parts[0].names():
                 note_kept(name, parts.LEFT_TO_INDUCTOR)
             results = [part.original() for part in self.parts]
+            return results[0] if len(results) == 1 else torch.cat(results, self.axis)
+        if trains:
+            results = [parts.train([part], [self.empty(part)])[0] for part in self.parts]
             return results[0] if len(results) == 1 else torch.cat(results, self.axis)
         out, start = self.empty(), 0
         for part in self.parts:
@@ -127,6 +132,8 @@ def _is_hooked(module: nn.Module) -> bool:
     """Offloading hooks a module by giving it a `forward` of its own."""
     return bool(
         (module._forward_hooks or module._forward_pre_hooks or "forward" in module.__dict__)
+        or (module._backward_hooks or module._backward_pre_hooks)
+        or (torch_module._global_backward_hooks or torch_module._global_backward_pre_hooks)
         or (torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks)
     )
 
@@ -171,7 +178,10 @@ def _settle_both(q: Deferred, k: Deferred) -> tuple[Tensor, Tensor]:
     if torch.compiler.is_dynamo_compiling() or len(both) != 2 or both[0].kind() != both[1].kind():
         return q.settle(), k.settle()
     outputs = [q.empty(), k.empty()]
-    parts.write(both, outputs)
+    if any(part.trains() for part in both):
+        outputs = parts.train(both, outputs)
+    else:
+        parts.write(both, outputs)
     return outputs[0], outputs[1]
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tilewright import _ops
+from tilewright import _inputs, _ops
 from tilewright._counts import note_kept, note_replaced
 from tilewright._integrations import limits
 from tilewright._integrations.prologue import probing
@@ -38,6 +38,10 @@ class Part(NamedTuple):
     def names(self) -> list[str]:
         norm = [] if self.norm is None else [type(self.norm.module).__name__]
         return norm if self.rotation is None else [*norm, self.rotation.name]
+
+    def trains(self) -> bool:
+        affine = () if self.norm is None else (self.norm.weight, self.norm.bias)
+        return _inputs.needs_gradient(self.x, *affine)
 
     def original(self) -> Tensor:
         """As the library's own code computes it."""
@@ -79,23 +83,27 @@ class Part(NamedTuple):
         return norm, rotation, self.across_heads, self.x.dtype, self.x.size(-1)
 
 
-def _run(parts: list[Part], rows: list[tuple[Tensor, Tensor]]) -> None:
-    (q, q_out), (k, k_out) = (*rows, (None, None))[:2]
-    assert q is not None
+def _arguments(parts: list[Part], inputs: list[Tensor]) -> tuple[Any, ...]:
+    """Those that the rotary ops share."""
+    q, k = inputs[0], inputs[1] if len(inputs) > 1 else None
     rotation, norm, across_heads = parts[0].rotation, parts[0].norm, parts[0].across_heads
     tables: tuple[Any, ...] = (None, None, False, None, False)
     if rotation is not None:
         form = rotation.form
         tables = (*rotation.tables(q.dtype), form.interleaved, None, form.columns == "channel")
     if norm is None:
-        _ops.rotary_into(q_out, k_out, q, k, *tables, may_copy=True)
-        return
+        return q, k, *tables
     of_k = None if k is None else parts[1].norm
     k_weight, k_bias = (None, None) if of_k is None else (of_k.weight, of_k.bias)
-    _ops.rotary_into(
-        *(q_out, k_out, q, k, *tables, norm.form.kind, across_heads, norm.form.rounds_twice),
-        *(norm.eps, norm.form.weight_offset, norm.weight, k_weight, norm.bias, k_bias, True),
+    return (
+        *(q, k, *tables, norm.form.kind, across_heads, norm.form.rounds_twice),
+        *(norm.eps, norm.form.weight_offset, norm.weight, k_weight, norm.bias, k_bias),
     )
+
+
+def _run(parts: list[Part], rows: list[tuple[Tensor, Tensor]]) -> None:
+    outputs = rows[0][1], rows[1][1] if len(rows) > 1 else None
+    _ops.rotary_into(*outputs, *_arguments(parts, [x for x, _ in rows]), may_copy=True)
 
 
 def _agrees(part: Part, out: Tensor) -> bool:
@@ -129,12 +137,48 @@ def _attempt(parts: list[Part], outputs: list[Tensor]) -> str | None:
     return None if _agreed.get(kind, True) else _DIFFERED
 
 
+def _note(part: Part, refusal: str | None) -> None:
+    for name in part.names():
+        note_replaced(name) if refusal is None else note_kept(name, refusal)
+
+
 def write(parts: list[Part], outputs: list[Tensor]) -> None:
     """One part, or a q and a k of one kind."""
-    names = parts[0].names()
-    refusal = _attempt(parts, outputs) if names else "nothing to compute"
-    for name in names:
-        note_replaced(name) if refusal is None else note_kept(name, refusal)
+    refusal = _attempt(parts, outputs) if parts[0].names() else "nothing to compute"
+    _note(parts[0], refusal)
     if refusal is not None:
         for part, out in zip(parts, outputs):  # noqa: B905
             out.copy_(part.original())
+
+
+def _in_the_layout_of(like: Tensor, part: Part, result: Tensor) -> Tensor:
+    rows = part.as_rows(like)[1]
+    if not rows.is_contiguous():
+        rows.copy_(result)
+        return like
+    if like.is_contiguous():
+        return result.view(like.shape)
+    return result.view(like.transpose(1, 2).shape).transpose(1, 2)
+
+
+def _attempt_training(parts: list[Part], likes: list[Tensor]) -> list[Tensor] | str:
+    # The comparison is a launch of its own: checkpointing needs each pass to save the same tensors.
+    if not _agreed.get(parts[0].kind()):
+        with torch.no_grad():
+            if refusal := _attempt(parts, likes):
+                return refusal
+    inputs = [part.as_rows(like)[0] for part, like in zip(parts, likes, strict=True)]
+    if refusal := limits.rotary_refusal(inputs[0], parts[0].across_heads):
+        return refusal
+    try:
+        results = _ops.training_rotary(*_arguments(parts, inputs), may_copy=True)
+    except (RuntimeError, ValueError) as error:
+        return limits.refusal_after(error, parts[0].x)
+    return list(map(_in_the_layout_of, likes, parts, results))
+
+
+def train(parts: list[Part], likes: list[Tensor]) -> list[Tensor]:
+    """As `write`, but it gives tensors that have gradients, in the layouts of `likes`."""
+    results = _attempt_training(parts, likes) if parts[0].names() else "nothing to compute"
+    _note(parts[0], results if isinstance(results, str) else None)
+    return [part.original() for part in parts] if isinstance(results, str) else results

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from tilewright import _inputs
 from tilewright._integrations import gate, limits
 from tilewright._integrations.prologue import probing
 from tilewright._integrations.prologue.norms import UNKNOWN
@@ -205,6 +206,8 @@ def recognise(
     table = tables[0]
     if refusal := gate.refusal(*tables) or limits.device_refusal(table):
         return refusal
+    if _inputs.needs_gradient(*tables):
+        return "tables that need gradients"
     if any(
         (each.shape, each.dtype, each.device) != (table.shape, table.dtype, x.device)
         for each in tables

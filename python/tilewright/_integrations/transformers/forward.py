@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilewright import _inputs, _ops
+from tilewright import _inputs, _ops, _training
 from tilewright._counts import note_fallback
 from tilewright._integrations import gate, limits, patch, sdpa
 from tilewright._integrations.transformers import masks, models
@@ -74,8 +74,9 @@ def _attempt(
 ) -> Tensor | str:
     """The output, or else why the call is left to transformers."""
     scale, softcap, sinks = (keywords.get(name) for name in ("scaling", "softcap", "s_aux"))
-    if keywords.get("dropout"):
-        return "dropout"
+    dropout_p = keywords.get("dropout") or 0.0
+    if not isinstance(dropout_p, (float, int)) or not 0 <= dropout_p < 1:
+        return "a dropout_p outside [0, 1)"
     if refusal := gate.refusal(query, key, value):
         return refusal
     if gate.has_chosen_backend():
@@ -98,18 +99,20 @@ def _attempt(
     if isinstance(masking, str):
         return masking
     pattern, dense = masking
+    q, k, v = (x.transpose(1, 2) for x in (query, key, value))
+    options: dict[str, Any] = {"sinks": sinks, "mask": dense, "scale": scale, "softcap": softcap}
+    options |= {"causal": pattern.causal, "top_left": pattern.top_left, "window": pattern.window}
+    options |= {"key_mask": pattern.key_mask, "kv_lens": pattern.kv_lens}
     try:
-        outputs = _ops.general_attention(
-            *(x.transpose(1, 2) for x in (query, key, value)),
-            *(pattern.causal, scale, sdpa.default_precision(), pattern.top_left, pattern.window),
-            *(softcap, pattern.key_mask, pattern.kv_lens),
-            may_copy=True,
-            sinks=sinks,
-            mask=dense,
-        )
+        if dropout_p or _inputs.needs_gradient(q, k, v, sinks, dense):
+            is_repeatable = bool(keywords.get("deterministic"))
+            return _training.attention(
+                q, k, v, **options, dropout_p=dropout_p, deterministic=is_repeatable
+            )[0]
+        precision = sdpa.default_precision()
+        return _ops.general_attention(q, k, v, **options, precision=precision, may_copy=True)[0]
     except (RuntimeError, ValueError) as error:
         return limits.refusal_after(error, query)
-    return outputs[0]
 
 
 def _true_mask(mask: Tensor | None) -> Tensor | None:

@@ -224,8 +224,8 @@ enum TwRotaryTensor {
   TW_ROTARY_Q_BIAS = 9,  // norm=layer: as the weights
   TW_ROTARY_K_BIAS = 10,
 
-  // rotary_backward reads all of the above but the outputs and the biases. Each of these has the
-  // shape of the tensor that it is the gradient of.
+  // rotary_backward reads the tables and the positions, and with a norm q, k and their weights.
+  // Each of these has the shape of the tensor that it is the gradient of.
   TW_ROTARY_D_Q_OUT = 11,
   TW_ROTARY_D_K_OUT = 12,
   TW_ROTARY_DQ = 13,  // from here on, outputs

@@ -28,12 +28,12 @@ double expected_clocks(const Shape& shape, const Config& config, const Gpu& gpu)
   // A step's barriers and its reads of the keys cost as much as some queries more.
   double slowdown = 1 + 16 / queries;
   if (is_wgmma) {
-    slowdown += 0.02 * (1 - setting("overlap", 0)) + 0.01 * setting("early_dv", 0) +
-                0.03 * std::abs(setting("dq_stages", 0) - 1) + 0.001 * setting("stages", 0);
+    slowdown += 0.01 * (1 - setting("pingpong", 0)) +
+                0.001 * (setting("dq_stages", 0) + setting("stages", 0));
   } else {
     slowdown *= 1.8 + 0.05 * (8 - setting("warps", 8)) + 0.1 * (2 - setting("stages", 2));
   }
-  if (shape.deterministic) slowdown += 0.002 * std::abs(setting("abreast", 1) - 4);
+  if (shape.deterministic) slowdown += 0.02 / setting("abreast", 1);
   constexpr double kOperationsPerClock = 4096;
   return work_of(shape).operations * waste * slowdown / (kOperationsPerClock * gpu.sm_count);
 }

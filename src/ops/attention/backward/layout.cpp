@@ -143,6 +143,8 @@ kernel::BackwardParameters Layout::parameters(const Binding& call, void* scratch
   const attention::Shape& shape = call.forward.shape;
   kernel::BackwardParameters made{};
   made.attention = call.forward.parameters;
+  // A log-sum-exp over the scale must not overflow. Scales this small all give even weights.
+  made.attention.scale_log2 = std::max(made.attention.scale_log2, 0x1p-100F);
   made.gradients = call.gradients;
   made.order = order_;
   made.heads = Divisor::of(shape.heads);

@@ -1,0 +1,27 @@
+"""Stand-ins for the two kinds of torch.utils.checkpoint.
+
+A checkpoint runs its function again in the backward pass, when the patch may have ended. Other
+kernels would then save other tensors, and dropout would drop other weights.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch.utils import checkpoint
+
+Function = Callable[..., Any]
+
+
+def stand_ins(keep_patched: Callable[[Function], Function]) -> dict[str, Any]:
+    """By their names in that module."""
+    frame, reentrant = checkpoint._CheckpointFrame, checkpoint.CheckpointFunction
+
+    def make_frame(recompute: Function, *args: Any, **kwargs: Any) -> Any:
+        return frame(keep_patched(recompute), *args, **kwargs)
+
+    class CheckpointFunction(reentrant):  # type: ignore[misc, valid-type]
+        @staticmethod
+        def forward(ctx: Any, function: Function, *args: Any) -> Any:
+            return reentrant.forward(ctx, keep_patched(function), *args)
+
+    return {"_CheckpointFrame": make_frame, "CheckpointFunction": CheckpointFunction}

@@ -1,0 +1,136 @@
+"""The calls that have gradients, and what autograd needs to know of their ops."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from tilewright import _native, _ops
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    sinks: Tensor | None = None,
+    mask: Tensor | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+    top_left: bool = False,
+    window: int | None = None,
+    softcap: float | None = None,
+    key_mask: Tensor | None = None,
+    kv_lens: Tensor | None = None,
+    cu_seqlens: tuple[Tensor | None, Tensor | None] = (None, None),
+    longest: tuple[int, int] = (0, 0),
+    block_mask: Tensor | None = None,
+    block_size: tuple[int, int] = (128, 128),
+    variant: str = "none",
+    captured: Sequence[Tensor] = (),
+    numbers: Sequence[float] = (),
+    lists: Sequence[Tensor] = (),
+    dropout_p: float = 0.0,
+    output_order: int = _ops.TOKENS_FIRST,
+    deterministic: bool = False,
+) -> list[Tensor]:
+    """Gives the output and the log-sum-exp. Tokens come before heads."""
+    # Drawn as any random tensor is, it is repeated by checkpointing and renewed in a CUDA graph.
+    seed = torch.randint(2**62, (1,), device=q.device) if dropout_p else None
+    return _ops.training_attention(
+        *(q, k, v, sinks, mask, causal, scale, top_left, window, softcap, key_mask, kv_lens),
+        *(*cu_seqlens, *longest, block_mask, *block_size, variant, list(captured), list(numbers)),
+        *(list(lists), dropout_p, seed, output_order),
+        deterministic or torch.are_deterministic_algorithms_enabled(),
+    )
+
+
+def _is_tensors(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(each, Tensor) for each in value)
+
+
+def _save(ctx: Any, values: Sequence[Any]) -> None:
+    """Each tensor goes through autograd, so that checkpointing and offloading see it."""
+    groups = [[x] if isinstance(x, Tensor) else x if _is_tensors(x) else [] for x in values]
+    ctx.save_for_backward(*(tensor for group in groups for tensor in group))
+    ctx.values = [
+        Tensor if isinstance(x, Tensor) else [Tensor] * len(x) if _is_tensors(x) else x
+        for x in values
+    ]
+
+
+def _saved(ctx: Any) -> list[Any]:
+    tensors = iter(ctx.saved_tensors)
+
+    def restored(value: Any) -> Any:
+        if isinstance(value, list):
+            return [restored(each) for each in value]
+        return next(tensors) if value is Tensor else value
+
+    return [restored(value) for value in ctx.values]
+
+
+def _run(op: Any, *arguments: Any) -> list[Tensor]:
+    try:
+        return list(op(*arguments))
+    except RuntimeError as error:
+        _native.raise_with_its_own_type(error)
+        raise
+
+
+def _save_attention(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    ctx.set_materialize_grads(False)
+    _save(ctx, [*output, *inputs])
+
+
+def _attention_gradients(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
+    d_out, d_lse = gradients
+    out, lse, q, k, v, sinks, mask, *options, deterministic = _saved(ctx)
+    deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
+    mask_grad, read_mask = ctx.needs_input_grad[4], mask
+    if mask_grad and deterministic:  # so that no two scores add to one element
+        read_mask = mask.expand(*lse.shape, k.size(1))
+    dq, dk, dv, *sums = _run(
+        _ops.attention_backward,
+        *(torch.zeros_like(out) if d_out is None else d_out, d_lse, out, lse, mask_grad),
+        *(q, k, v, sinks, read_mask, *options, deterministic),
+    )
+    d_sinks = None if sinks is None else sums[0].to(sinks.dtype)
+    d_mask = sums[-1].sum_to_size(mask.shape).to(mask.dtype) if mask_grad else None
+    others = [[None] * len(x) if _is_tensors(x) else None for x in options]
+    return dq, dk, dv, d_sinks, d_mask, *others, None
+
+
+# Places among training_rotary's arguments.
+_TABLES, _NORM, _AFFINE = slice(2, 4), 7, slice(12, 16)
+
+
+def _save_rotary(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:  # noqa: ARG001
+    if any(table is not None and table.requires_grad for table in inputs[_TABLES]):
+        raise RuntimeError("tilewright.rotary has no gradient for cos or sin")
+    _save(ctx, inputs if inputs[_NORM] != _ops.NO_NORM else [None, None, *inputs[2:]])
+
+
+def _rotary_gradients(ctx: Any, gradients: list[Tensor]) -> tuple[Any, ...]:
+    d_outs, inputs = (*gradients, None)[:2], _saved(ctx)
+    if inputs[_NORM] == _ops.NO_NORM:
+        inputs[:2] = d_outs
+    affine_grads = any(ctx.needs_input_grad[_AFFINE])
+    results = iter(_run(_ops.rotary_backward, *d_outs, affine_grads, *inputs))
+    found: list[Tensor | None] = [None] * len(inputs)
+    found[:2] = [None if x is None else next(results) for x in d_outs]
+    if affine_grads:
+        found[_AFFINE] = [None if x is None else next(results).to(x.dtype) for x in inputs[_AFFINE]]
+    return tuple(found[: len(ctx.needs_input_grad)])
+
+
+def _refuse_second_derivative(*_: object) -> NoReturn:
+    raise RuntimeError("tilewright's kernels have no second derivative")
+
+
+_register = torch.library.register_autograd
+_register("tilewright::training_attention", _attention_gradients, setup_context=_save_attention)
+_register("tilewright::training_rotary", _rotary_gradients, setup_context=_save_rotary)
+_register("tilewright::attention_backward", _refuse_second_derivative)
+_register("tilewright::rotary_backward", _refuse_second_derivative)
