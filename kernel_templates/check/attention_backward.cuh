@@ -27,7 +27,7 @@ struct PairGradients {
 
   DEVICE PairGradients(const Pair& pair, const Query& query, const Channels& k, const Channels& v) {
     const float product = query.q.dot(k), score = pair.score(product);
-    if (score == minus_infinity()) return;
+    if (score == minus_infinity() && query.lse == query.lse) return;
     const float plain = __expf(score - query.lse);
     weight = plain * pair.dropout();
     of_score = weight * query.d_out.dot(v) - plain * query.delta;
@@ -71,7 +71,9 @@ DEVICE void differentiate_key(const BackwardReferenceParameters& b, int row) {
     const RowIndex at{sequence.index, row % p.kv_heads * group_size + i % group_size,
                       i / group_size};
     const Pair pair(p, sequence, at, key, block_at(p, at, key));
-    if (pair.is_hidden()) continue;
+    // A row of NaN may spoil the keys that it does not see, as it does in any tile of a product.
+    const float lse = p.lse[lse_index(p, sequence, at)];
+    if (pair.is_hidden() && lse == lse) continue;
     const Query query(b, sequence, at.head, at.query);
     const PairGradients found(pair, query, k, v);
     dk.add(found.of_product, query.q);

@@ -29,9 +29,9 @@ struct CompareParameters {
   Elements actual, expected;
   i64 count;
   float rtol, atol;
-  float span_l1;    // unless 0, the most relative L1 error of a span
-  int excuses_nan;  // where it is expected
-  u32* bad_span;    // the number of any span that fails, from 1
+  float span_l1, span_atol;  // unless 0, the most relative L1 error of a span
+  int excuses_nan;           // where it is expected
+  u32* bad_span;             // the number of any span that fails, from 1
 };
 
 struct AttentionReferenceParameters {

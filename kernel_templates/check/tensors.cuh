@@ -54,7 +54,8 @@ extern "C" __global__ void compare(const __grid_constant__ CompareParameters p) 
     passes &= error <= p.atol + p.rtol * size;
     errors += error, sizes += size;
   }
-  if (!passes || (p.span_l1 > 0 && errors > p.span_l1 * sizes)) *p.bad_span = u32(span) + 1;
+  const float allowed = p.span_l1 * sizes + p.span_atol * CompareParameters::kSpan;
+  if (!passes || (p.span_l1 > 0 && errors > allowed)) *p.bad_span = u32(span) + 1;
 }
 
 }  // namespace tilewright::kernel

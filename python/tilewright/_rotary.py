@@ -5,7 +5,7 @@ from typing import overload
 import torch
 from torch import Tensor
 
-from tilewright import _inputs, _native, _ops
+from tilewright import _inputs, _native, _ops, _training
 
 _NORMS = {None: _ops.NO_NORM, "rms": _ops.RMS_NORM, "layer": _ops.LAYER_NORM}
 
@@ -34,10 +34,10 @@ def _train(
     q: Tensor, k: Tensor | None, options: tuple[object, ...], out: tuple[Tensor, Tensor | None] | None
 ) -> tuple[Tensor, Tensor | None]:
     if out is None:
-        results = _ops.training_rotary(q, k, *options)
+        results = _training.rotary(q, k, *options)
         return results[0], None if k is None else results[1]
     # The backward pass reads the inputs, and `out` may be a part of the same buffer.
-    results = _ops.training_rotary(q.clone(), None if k is None else k.clone(), *options)
+    results = _training.rotary(q.clone(), None if k is None else k.clone(), *options)
     for name, target, result in zip(("q_out", "k_out"), out, results):  # noqa: B905
         if target is None or (target.shape, target.dtype) != (result.shape, result.dtype):
             raise ValueError(f"{name} must be {result.dtype}, of the shape {list(result.shape)}")

@@ -1,12 +1,12 @@
 """The calls that have gradients, and what autograd needs to know of their ops."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from tilewright import _native, _ops
+from tilewright import _inputs, _native, _ops
 
 
 def attention(
@@ -38,7 +38,9 @@ def attention(
     """Gives the output and the log-sum-exp. Tokens come before heads."""
     # Drawn as any random tensor is, it is repeated by checkpointing and renewed in a CUDA graph.
     seed = torch.randint(2**62, (1,), device=q.device) if dropout_p else None
-    return _ops.training_attention(
+    return _record(
+        _EagerAttention,
+        _ops.training_attention,
         *(q, k, v, sinks, mask, causal, scale, top_left, window, softcap, key_mask, kv_lens),
         *(*cu_seqlens, *longest, block_mask, *block_size, variant, list(captured), list(numbers)),
         *(list(lists), dropout_p, seed, output_order),
@@ -46,34 +48,47 @@ def attention(
     )
 
 
-def _is_tensors(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(each, Tensor) for each in value)
+def rotary(*arguments: Any) -> list[Tensor]:
+    """Takes the op's arguments."""
+    return _record(_EagerRotary, _ops.training_rotary, *arguments)
 
 
-def _save(ctx: Any, values: Sequence[Any]) -> None:
+def _record(function: Any, op: Callable[..., list[Tensor]], *arguments: Any) -> list[Tensor]:
+    """An op's own autograd costs hundreds of microseconds a call, so only tracers go through it."""
+    if torch.compiler.is_dynamo_compiling() or _inputs.is_transformed():
+        return op(*arguments)
+    return list(function.apply(*arguments))
+
+
+def _save(ctx: Any, values: list[Any]) -> None:
     """Each tensor goes through autograd, so that checkpointing and offloading see it."""
-    groups = [[x] if isinstance(x, Tensor) else x if _is_tensors(x) else [] for x in values]
-    ctx.save_for_backward(*(tensor for group in groups for tensor in group))
-    ctx.values = [
-        Tensor if isinstance(x, Tensor) else [Tensor] * len(x) if _is_tensors(x) else x
-        for x in values
-    ]
+    tensors, ctx.places = [], []
+    for index, value in enumerate(values):
+        if isinstance(value, Tensor):
+            ctx.places.append((index, None))
+            tensors.append(value)
+            values[index] = None
+        elif type(value) is list and value and isinstance(value[0], Tensor):
+            ctx.places.append((index, len(value)))
+            tensors += value
+            values[index] = None
+    ctx.values = values
+    ctx.save_for_backward(*tensors)
 
 
 def _saved(ctx: Any) -> list[Any]:
-    tensors = iter(ctx.saved_tensors)
-
-    def restored(value: Any) -> Any:
-        if isinstance(value, list):
-            return [restored(each) for each in value]
-        return next(tensors) if value is Tensor else value
-
-    return [restored(value) for value in ctx.values]
+    values, tensors = list(ctx.values), iter(ctx.saved_tensors)
+    for index, count in ctx.places:
+        values[index] = next(tensors) if count is None else [next(tensors) for _ in range(count)]
+    return values
 
 
-def _run(op: Any, *arguments: Any) -> list[Tensor]:
+def _run(op: Callable[..., list[Tensor]], *arguments: Any) -> list[Tensor]:
     try:
-        return list(op(*arguments))
+        if torch.is_grad_enabled():  # for a second derivative, which the op then refuses
+            return op(*arguments)
+        with torch._C._AutoDispatchBelowAutograd():
+            return op(*arguments)
     except RuntimeError as error:
         _native.raise_with_its_own_type(error)
         raise
@@ -98,8 +113,13 @@ def _attention_gradients(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any,
     )
     d_sinks = None if sinks is None else sums[0].to(sinks.dtype)
     d_mask = sums[-1].sum_to_size(mask.shape).to(mask.dtype) if mask_grad else None
-    others = [[None] * len(x) if _is_tensors(x) else None for x in options]
-    return dq, dk, dv, d_sinks, d_mask, *others, None
+    return dq, dk, dv, d_sinks, d_mask, *[None] * len(options), None
+
+
+def _attention_gradients_with_lists(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
+    """An op's autograd expects a list of gradients for a list of tensors."""
+    found = zip(_attention_gradients(ctx, gradients), ctx.needs_input_grad, strict=True)
+    return tuple([None] * len(needs) if isinstance(needs, list) else x for x, needs in found)
 
 
 # Places among training_rotary's arguments.
@@ -109,7 +129,7 @@ _TABLES, _NORM, _AFFINE = slice(2, 4), 7, slice(12, 16)
 def _save_rotary(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:  # noqa: ARG001
     if any(table is not None and table.requires_grad for table in inputs[_TABLES]):
         raise RuntimeError("tilewright.rotary has no gradient for cos or sin")
-    _save(ctx, inputs if inputs[_NORM] != _ops.NO_NORM else [None, None, *inputs[2:]])
+    _save(ctx, [*inputs] if inputs[_NORM] != _ops.NO_NORM else [None, None, *inputs[2:]])
 
 
 def _rotary_gradients(ctx: Any, gradients: list[Tensor]) -> tuple[Any, ...]:
@@ -125,12 +145,28 @@ def _rotary_gradients(ctx: Any, gradients: list[Tensor]) -> tuple[Any, ...]:
     return tuple(found[: len(ctx.needs_input_grad)])
 
 
+def _eager(name: str, op: Any, save: Callable[..., None], differentiate: Any) -> Any:
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
+        outputs = _run(op, *inputs)
+        save(ctx, inputs, outputs)
+        return tuple(outputs)
+
+    methods = {
+        "forward": staticmethod(forward),
+        "backward": staticmethod(lambda ctx, *gradients: differentiate(ctx, gradients)),
+    }
+    return type(name, (torch.autograd.Function,), methods)
+
+
 def _refuse_second_derivative(*_: object) -> NoReturn:
     raise RuntimeError("tilewright's kernels have no second derivative")
 
 
+_EagerAttention = _eager("Attention", _ops.training_attention, _save_attention, _attention_gradients)
+_EagerRotary = _eager("Rotary", _ops.training_rotary, _save_rotary, _rotary_gradients)
+
 _register = torch.library.register_autograd
-_register("tilewright::training_attention", _attention_gradients, setup_context=_save_attention)
+_register("tilewright::training_attention", _attention_gradients_with_lists, setup_context=_save_attention)
 _register("tilewright::training_rotary", _rotary_gradients, setup_context=_save_rotary)
 _register("tilewright::attention_backward", _refuse_second_derivative)
 _register("tilewright::rotary_backward", _refuse_second_derivative)

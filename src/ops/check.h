@@ -22,6 +22,7 @@ struct ErrorLimit {
   double rtol = 0;
   double atol = 0;
   double span_l1 = 0;        // unless 0, the most relative L1 error in any 256 elements in a row
+  double span_atol = 0;      // the mean error that such a span may have beyond that
   bool excuses_nan = false;  // where the reference has one
 };
 
@@ -41,6 +42,7 @@ struct CheckCase {
   std::map<std::size_t, ErrorLimit> limits{};  // an output that is not here must be equal
   std::vector<std::size_t> inouts{};           // outputs that are inputs too
   std::array<double, Arguments::kMaxScalars> scalars{};
+  std::optional<Problem> earlier{};  // its reference runs first, and its outputs are inputs here
 };
 
 // A plain kernel that takes a family's calls, on contiguous tensors.

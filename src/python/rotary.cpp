@@ -110,7 +110,7 @@ Views read_inputs(const Call& call, Copies& copies) {
 bool is_empty(const Call& call) { return call.q.numel() == 0 && (!call.k || call.k->numel() == 0); }
 
 // The outputs in `views` say which pass it is. With none, it is the forward pass in place.
-void launch_call(const Call& call, const Views& views) {
+void launch_call(const Call& call, Views& views) {
   if (is_empty(call)) return;
   const TwTensor& q = views[TW_ROTARY_Q];
   const Family family{.device = q.device,
@@ -129,6 +129,10 @@ void launch_call(const Call& call, const Views& views) {
                       .across_heads = call.across_heads,
                       .rounds_twice = call.rounds_twice,
                       .is_backward = views[TW_ROTARY_DQ].rank > 0};
+  if (family.is_backward) {  // which does not read these
+    views[TW_ROTARY_Q_BIAS] = views[TW_ROTARY_K_BIAS] = {};
+    if (call.norm == 0) views[TW_ROTARY_Q] = views[TW_ROTARY_K] = {};
+  }
   const std::array scalars{call.eps, call.weight_offset};
   run(family.is_backward ? OpName::backward : OpName::rotary, family,
       {views.data(), views.size(), scalars.data(), scalars.size()});
@@ -162,7 +166,8 @@ void rotary_into(const Tensor& q_out, const OptionalTensor& k_out, const Call& c
 void rotary_in_place(Call call) {
   call.may_copy = false;
   Copies none;
-  launch_call(call, read_inputs(call, none));
+  Views views = read_inputs(call, none);
+  launch_call(call, views);
 }
 
 // Gives dq and dk, and with `affine_grads`, that of each weight and bias that the call has, in

@@ -86,6 +86,7 @@ struct FirstUseCheck::Kernels {
         .rtol = static_cast<float>(limit.rtol),
         .atol = static_cast<float>(limit.atol),
         .span_l1 = static_cast<float>(limit.span_l1),
+        .span_atol = static_cast<float>(limit.span_atol),
         .excuses_nan = limit.excuses_nan,
         .bad_span = static_cast<kernel::u32*>(workspace.poisoned(sizeof bad_span))};
     workspace.upload(parameters.bad_span, std::as_bytes(std::span(&bad_span, 1)));
@@ -96,7 +97,7 @@ struct FirstUseCheck::Kernels {
 
   cuda::Module module;
   CheckKernel fill, compare;
-  std::unique_ptr<Plan> reference;
+  std::unique_ptr<Plan> reference, earlier;
 };
 
 FirstUseCheck::FirstUseCheck(Gpu gpu, const cuda::CubinCache& cache)
@@ -140,6 +141,13 @@ std::string FirstUseCheck::run(const Plan& plan, const CheckCase& tried) {
         buffer.is_output ? kernels_->draw(buffer, tried, workspace) : ours;
   }
   void* const scratch = workspace.poisoned(plan.scratch_bytes(actual));
+  if (tried.earlier) {
+    const ReferenceKernel earlier =
+        find_op(tried.earlier->op).reference_kernel(*tried.earlier, gpu_);
+    if (!kernels_->earlier)
+      kernels_->earlier = earlier.load(cache_->find_or_compile(earlier.source).cubin);
+    kernels_->earlier->launch(expected, nullptr, workspace.stream());
+  }
   kernels_->reference->launch(expected, nullptr, workspace.stream());
   workspace.finish();  // so that no earlier fault is laid at the kernel's door
 

@@ -158,6 +158,31 @@ TEST_F(FirstUse, AttentionThatIsSlightlyWrongFails) {
   }
 }
 
+TEST_F(FirstUse, GradientsPassUnderSteepOrUndefinedFunctionsButNotAWrongScale) {
+  const auto with = [](const std::string& score, const char* slope, const char* keys) {
+    const std::string function = fmt::format(R"(
+      // tensor: fp32 1
+      struct Function : Variant {{
+        static constexpr bool kChangesScores = true;
+        static DEVICE float score(Score s, RowIndex at, int key, const Arguments& arguments) {{
+          const float own = arguments.tensors[0].at<float>(at.query);
+          return {};
+        }}
+        static DEVICE float slope(Score, RowIndex, int, const Arguments&) {{ return {}; }}
+      }};)",
+                                             score, slope);
+    return fmt::format("attention_backward seq_len=9 heads=1 head_dim=32 {} variant={}", keys,
+                       attention::add_variant(function).name);
+  };
+  expect_to_pass({with("s.value() + own * (key - at.query)", "1", "block_lists=1 dtype=fp16"),
+                  with("60 * s.value() + logf(own + 1.5f)", "60", "window=5")});
+  const Problem problem = fixture::problem(with("s.value() + own", "1", "window=5"));
+  const auto [config, plan] = usual(problem);
+  const Misled wrong(
+      *plan, [](Arguments& call) { call.scalars[attention::kScale] = 1.06 / std::sqrt(32); });
+  EXPECT_THAT(objection(wrong, problem, config), HasSubstr("dq misses"));
+}
+
 TEST_F(FirstUse, AVariantWithOtherArgumentsFails) {
   const Problem problem =
       fixture::problem("attention seq_len=1 heads=4 head_dim=64 softcap=1 sinks=1");

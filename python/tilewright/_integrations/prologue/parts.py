@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tilewright import _inputs, _ops
+from tilewright import _inputs, _ops, _training
 from tilewright._counts import note_kept, note_replaced
 from tilewright._integrations import limits
 from tilewright._integrations.prologue import probing
@@ -84,7 +84,7 @@ class Part(NamedTuple):
 
 
 def _arguments(parts: list[Part], inputs: list[Tensor]) -> tuple[Any, ...]:
-    """Those that the rotary ops share."""
+    """Those that the rotary ops share. The last lets them copy what they cannot read."""
     q, k = inputs[0], inputs[1] if len(inputs) > 1 else None
     rotation, norm, across_heads = parts[0].rotation, parts[0].norm, parts[0].across_heads
     tables: tuple[Any, ...] = (None, None, False, None, False)
@@ -92,18 +92,18 @@ def _arguments(parts: list[Part], inputs: list[Tensor]) -> tuple[Any, ...]:
         form = rotation.form
         tables = (*rotation.tables(q.dtype), form.interleaved, None, form.columns == "channel")
     if norm is None:
-        return q, k, *tables
+        return q, k, *tables, _ops.NO_NORM, False, False, 0.0, 0.0, None, None, None, None, True
     of_k = None if k is None else parts[1].norm
     k_weight, k_bias = (None, None) if of_k is None else (of_k.weight, of_k.bias)
     return (
         *(q, k, *tables, norm.form.kind, across_heads, norm.form.rounds_twice),
-        *(norm.eps, norm.form.weight_offset, norm.weight, k_weight, norm.bias, k_bias),
+        *(norm.eps, norm.form.weight_offset, norm.weight, k_weight, norm.bias, k_bias, True),
     )
 
 
 def _run(parts: list[Part], rows: list[tuple[Tensor, Tensor]]) -> None:
     outputs = rows[0][1], rows[1][1] if len(rows) > 1 else None
-    _ops.rotary_into(*outputs, *_arguments(parts, [x for x, _ in rows]), may_copy=True)
+    _ops.rotary_into(*outputs, *_arguments(parts, [x for x, _ in rows]))
 
 
 def _agrees(part: Part, out: Tensor) -> bool:
@@ -171,7 +171,7 @@ def _attempt_training(parts: list[Part], likes: list[Tensor]) -> list[Tensor] | 
     if refusal := limits.rotary_refusal(inputs[0], parts[0].across_heads):
         return refusal
     try:
-        results = _ops.training_rotary(*_arguments(parts, inputs), may_copy=True)
+        results = _training.rotary(*_arguments(parts, inputs))
     except (RuntimeError, ValueError) as error:
         return limits.refusal_after(error, parts[0].x)
     return list(map(_in_the_layout_of, likes, parts, results))

@@ -21,7 +21,13 @@ CheckCase check_case_of(const Problem& problem, const Gpu& gpu) {
   CheckCase made{resized_for_check(problem, seq_len, kv_heads)};
 
   const double spread = std::sqrt(1.0 * group_size * family.head_dim_v / family.head_dim);
-  const ErrorLimit limit{.rtol = 0.02, .atol = 0.05 * std::max(spread, 1.0), .span_l1 = 0.02};
+  const ErrorLimit usual{.rtol = 0.02, .atol = 0.05 * std::max(spread, 1.0), .span_l1 = 0.02};
+  const bool has_function = family.variant != nullptr;
+  // A user's scores and slopes may be of any size, so they get their true log-sum-exp, and limits
+  // that are relative.
+  if (has_function) made.earlier = forward_of(made.problem);
+  const ErrorLimit relative{.atol = 1e30, .span_l1 = 0.02, .span_atol = 1e-3};
+  const ErrorLimit limit = has_function ? relative : usual;
   made.limits = {{kDQ, limit},
                  {kDK, limit},
                  {kDV, limit},

@@ -28,8 +28,10 @@ double expected_clocks(const Shape& shape, const Config& config, const Gpu& gpu)
   // A step's barriers and its reads of the keys cost as much as some queries more.
   double slowdown = 1 + 16 / queries;
   if (is_wgmma) {
-    slowdown += 0.01 * (1 - setting("pingpong", 0)) +
-                0.001 * (setting("dq_stages", 0) + setting("stages", 0));
+    // A second buffer for dQ lets the warpgroups drift apart by themselves.
+    const double dq_stages = setting("dq_stages", 0);
+    slowdown += 0.005 * std::abs(2 - dq_stages - setting("pingpong", 0)) - 0.004 * dq_stages +
+                0.001 * setting("stages", 0);
   } else {
     slowdown *= 1.8 + 0.05 * (8 - setting("warps", 8)) + 0.1 * (2 - setting("stages", 2));
   }
