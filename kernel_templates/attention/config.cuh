@@ -20,8 +20,23 @@ static_assert(kTileM % 16 == 0 && kTileN % 16 == 0 && kGroupSize % kPackedHeads 
 
 constexpr int kSlabBytes = TW_SLAB_BYTES;  // of shared memory, for a block of 16 rows of a mask
 
-// Whether the host may split tiles between CTAs. It can only if every tile sees the same keys.
-constexpr bool kStreamK = TW_EQUAL_TILES;
+// The output of a wide head overflows a warp's registers, so two warps take a slice of it each.
+constexpr int kSlices = TW_SLICES;
+constexpr int kOwnChannels =
+    kSlices == 1 ? kHeadDimVPadded : 64 * ceil_div(kHeadDimV, 64 * kSlices);
+
+// Whether the host may pass tiles from CTA to CTA. It can only if every tile sees the same keys.
+constexpr bool kStreamK = TW_EQUAL_TILES && kSlices == 1;
+
+// Whether a tile's keys may be split, evenly by the host or by a plan. See split/parts.cuh.
+#ifdef TW_FILL
+constexpr bool kSplitsEvenly = true;
+#else
+constexpr bool kSplitsEvenly = false;
+#endif
+constexpr bool kBalanced = TW_BALANCED;
+constexpr bool kSplits = kSplitsEvenly || kBalanced;
+#define IS_BALANCED TW_BALANCED
 
 // The rows of a WorkTile, which the CTAs of a cluster share.
 #ifdef TW_CLUSTER
@@ -42,7 +57,7 @@ constexpr int kEarlySteps = TW_EARLY_STEPS;
 #ifdef TW_SLOTS
 constexpr int kSlots = TW_SLOTS;       // buffers in the ring, each for a block of keys or of values
 constexpr int kWarpTiles = TW_STRIPS;  // tiles of 16 rows that a warp takes
-static_assert(kTileM == 16 * kWarpTiles * kThreads / 32);
+static_assert(kTileM == 16 * kWarpTiles * kThreads / 32 / kSlices);
 #endif
 
 #ifdef TW_ADMITS_EARLY
@@ -59,7 +74,15 @@ constexpr int kClusterSize = TW_CLUSTER;  // CTAs that share each KV block by mu
 constexpr int kBoxKeys = TW_BOX_KEYS;     // keys in one TMA load
 constexpr int kProducerRegisters = TW_PRODUCER_REGISTERS;  // of a thread, after setmaxnreg
 constexpr int kConsumerRegisters = TW_CONSUMER_REGISTERS;
-static_assert(kTileM == 64 * kConsumerWarpgroups && kThreads == 128 * (kConsumerWarpgroups + 1));
+static_assert(kTileM == 64 * kConsumerWarpgroups);
+#endif
+
+// ---- sm90/wide/
+
+#ifdef TW_HELD_STEPS
+constexpr int kHeldSteps = TW_HELD_STEPS;  // of 16 channels of the queries, in registers
+constexpr int kAhead = TW_AHEAD;           // how many blocks early the keys are called to the L2
+constexpr int kScorerRegisters = TW_SCORER_REGISTERS;
 #endif
 
 // ---- quant/

@@ -8,6 +8,12 @@ namespace tilewright::kernel {
 
 constexpr int kStagingBytes = 16 * kPanelRowBytes;
 
+// Whether a slice has the channel, counted from its own first.
+DEVICE bool has_channel(int slice, int channel) {
+  return kSlices * kOwnChannels == kHeadDimVPadded ||
+         slice * kOwnChannels + channel < kHeadDimVPadded;
+}
+
 // A row that saw no key has a sum of 0, an output of 0 and a log-sum-exp of minus infinity.
 DEVICE float normalizer(float sum) { return sum == 0 ? 0 : __fdividef(1, sum); }
 
@@ -55,7 +61,7 @@ class OverflowCheck {
 // whole 128-byte lines. If the kernel may retry, it says whether an output of this thread's
 // overflowed.
 DEVICE bool store_rows(const RowState& state, const AttentionParameters& p, const WorkTile& tile,
-                       int first_row, u32 staging) {
+                       int first_row, u32 staging, int slice = 0) {
   float factor[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -63,19 +69,22 @@ DEVICE bool store_rows(const RowState& state, const AttentionParameters& p, cons
     const int row = first_row + row_of_half(half);
     const RowResult result = finish_row(state.softmax.row_max[half], sum, p, tile, row);
     factor[half] = result.factor;
-    if (kLse && lane_column() == 0 && row < tile.rows_end) tile.lse(p, row) = result.lse;
+    if (kLse && slice == 0 && lane_column() == 0 && row < tile.rows_end)
+      tile.lse(p, row) = result.lse;
   }
   // Eight lanes write a row.
   const int chunk = lane_index() % 8, top_row = first_row + lane_index() / 8;
   OverflowCheck overflow;
   char* rows[4];
 #pragma unroll
-  for (int i = 0; i < 4; ++i) rows[i] = tile.address(p.out, top_row + 4 * i) + 16 * chunk;
+  for (int i = 0; i < 4; ++i)
+    rows[i] = tile.address(p.out, top_row + 4 * i) + 16 * chunk + 2 * slice * kOwnChannels;
+  const int chunks_left = (kHeadDimV - slice * kOwnChannels) / 8;
 #pragma unroll
-  for (int panel = 0; panel < ceil_div(kHeadDimV, kPanelChannels); ++panel) {
+  for (int panel = 0; panel < ceil_div(kOwnChannels, kPanelChannels); ++panel) {
     __syncwarp();
 #pragma unroll
-    for (int step = 0; step < min(4, kHeadDimVPadded / 16 - 4 * panel); ++step) {
+    for (int step = 0; step < min(4, kOwnChannels / 16 - 4 * panel); ++step) {
       const float* values = state.output + 8 * (4 * panel + step);
       u32 pairs[4];
 #pragma unroll
@@ -94,7 +103,7 @@ DEVICE bool store_rows(const RowState& state, const AttentionParameters& p, cons
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      store_chunk_if(top_row + 4 * i < tile.rows_end && 8 * panel + chunk < kHeadDimV / 8,
+      store_chunk_if(top_row + 4 * i < tile.rows_end && 8 * panel + chunk < chunks_left,
                      rows[i] + panel * kPanelRowBytes, chunks[i]);
     }
   }
@@ -112,8 +121,11 @@ DEVICE void clear_padding_rows(const AttentionParameters& p, int warps, int warp
     for (int row = blockIdx.x * warps + warp; row < rows; row += gridDim.x * warps) {
       const int index = p.head_groups.quotient(u32(row) / kPackedHeads), head = row - index * heads;
       const int token = index < before ? index : index - before + after;
-      store_chunk_if(lane_index() < kHeadDimV / 8, p.out.at(0, token, head) + 16 * lane_index(),
-                     {});
+#pragma unroll
+      for (int first = 0; first < kHeadDimV / 8; first += 32) {
+        const int chunk = first + lane_index();
+        store_chunk_if(chunk < kHeadDimV / 8, p.out.at(0, token, head) + 16 * chunk, {});
+      }
       if (kLse && lane_index() == 0) p.lse[head * p.lse_head_stride + token] = minus_infinity();
     }
   }

@@ -5,6 +5,7 @@
 #include "attention/mask.cuh"
 #include "attention/scheduler.cuh"
 #include "attention/sparse/parameters.cuh"
+#include "attention/split/parameters.cuh"
 #include "attention/variants/arguments.cuh"
 
 namespace tilewright::kernel {
@@ -36,16 +37,6 @@ struct StreamKParameters {
   u64 nonce;
 };
 
-// Where split-KV leaves the results of each part of the keys.
-struct SplitKvParameters {
-  static constexpr int kCombineThreads = 256;
-
-  Divisor parts, tiles;
-  Divisor rows;  // that can be in use in a tile
-  float* outputs;
-  float* statistics;
-};
-
 // All that the launches before attention need.
 struct WorkParameters {
   Rows q, k, v, out;  // pages stand in the place of the batch; a packed batch has a stride of 0
@@ -63,12 +54,13 @@ struct WorkParameters {
   float scale_log2;     // `scale` times log2(e)
   float scale, inverse_scale;
   Dropout dropout;
+  HeadScales k_scale, v_scale;  // of an FP8 cache
 
   TileOrder order;
   TileScheduler scheduler;
   KeyMaskParameters key_mask;
   StreamKParameters stream_k;
-  SplitKvParameters split;
+  SplitParameters split;
   MaskParameters mask;
   BlockMaskParameters block_mask;
   ListParameters lists;

@@ -106,14 +106,6 @@ struct TileScheduler {
   }
 };
 
-// For split-KV: part `index` of `blocks`, cut into parts that differ by at most one.
-PORTABLE Span even_part(Span blocks, int index, Divisor parts) {
-  const int count = max(blocks.end - blocks.begin, 0);
-  const int size = parts.quotient(count), longer = parts.remainder(count);
-  return {blocks.begin + index * size + min(index, longer),
-          blocks.begin + (index + 1) * size + min(index + 1, longer)};
-}
-
 // In a packed batch, sequence `index` has the row tiles from this one on. That leaves at most one
 // empty tile a sequence, and needs no sum over the sequences before it.
 PORTABLE int first_row_tile(int index, int first_token, int pack, int rows) {

@@ -6,7 +6,7 @@
 namespace tilewright::kernel {
 
 using Weights16 = Operand<kTileN>;
-using Output = Accumulator<kHeadDimVPadded>;
+using Output = Accumulator<kOwnChannels>;
 
 // It subtracts each row's true maximum, so the largest weight is 1 and has no rounding error.
 //
@@ -50,9 +50,11 @@ class Softmax {
     return __any_sync(kWholeWarp, rescale_factor_[0] != 1 || rescale_factor_[1] != 1);
   }
 
+  DEVICE float rescale_factor(int half) const { return rescale_factor_[half]; }
+
   DEVICE void rescale(Output& output) const {
 #pragma unroll
-    for (int i = 0; i < kHeadDimVPadded / 2; ++i) output[i] *= rescale_factor_[half_of(i)];
+    for (int i = 0; i < kOwnChannels / 2; ++i) output[i] *= rescale_factor_[half_of(i)];
   }
 
   DEVICE float row_sum(int half) const {

@@ -8,8 +8,9 @@
 namespace tilewright::kernel {
 
 struct StreamKPartial {
-  static constexpr int kOutputVectors = kHeadDimVPadded / 8;
-  static_assert(kPartialBytes == kTileM / 16 * (kOutputVectors + 1) * 32 * sizeof(float4));
+  static constexpr int kOutputVectors = kOwnChannels / 8;
+  static_assert(!kStreamK ||
+                kPartialBytes == kTileM / 16 * (kOutputVectors + 1) * 32 * sizeof(float4));
 
   const StreamKParameters& where;
   int cta;  // the one that hands over

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "attention/kv_blocks.cuh"
-#include "common/ptx/basic.cuh"
+#include "attention/split/parts.cuh"
 
 namespace tilewright::kernel {
 
@@ -44,7 +44,7 @@ struct WorkTile {
         stored_keys = p.cu_seqlens_k[batch + 1] - first_key;
       }
     }
-    if constexpr (kKvLens) stored_keys = min(stored_keys, p.kv_lens[batch]);
+    if constexpr (kKvLens) stored_keys = min(stored_keys, max(p.kv_lens[batch], 0));
     rows_end = tokens * kPackedHeads;
 
     mask = {{0, stored_keys}, kTopLeft ? 0 : stored_keys - tokens, p.window};
@@ -67,8 +67,28 @@ struct WorkTile {
 
   // With only those that a list keeps.
   DEVICE WorkTile(const WorkParameters& p, int number) : WorkTile(p, coord_of(p, number)) {
+    follow_lists(p, coord_of(p, number));
+  }
+
+  // With only one part of those.
+  DEVICE WorkTile(const WorkParameters& p, PartCursor at) : WorkTile(p, coord_of(p, at)) {
+    follow_lists(p, coord_of(p, at));
+    if (is_planned(p)) {
+      const Span part = at.planned(p).blocks;
+      kv_blocks.keep_within({kv_blocks.begin() + part.begin, kv_blocks.begin() + part.end});
+    } else {
+      kv_blocks.keep_part(at.part(p), p.split.parts);
+    }
+  }
+
+  DEVICE WorkTile(const WorkParameters& p, const WorkItem& item) : WorkTile(p, item.tile) {
+    kv_blocks.keep_within(item.positions);
+    if (item.is_retry) kv_blocks.mask_every_block();
+  }
+
+  DEVICE void follow_lists(const WorkParameters& p, TileCoord coord) {
     if constexpr (kListed) {
-      const int list = list_of(p, coord_of(p, number)), first = list * p.lists.capacity;
+      const int list = list_of(p, coord), first = list * p.lists.capacity;
       kv_blocks.follow(p.lists.entries, {first, first + p.lists.counts[list]});
     } else if (kKeyMask && has_holes) {
       const int first = batch * p.key_mask.capacity;
@@ -78,9 +98,10 @@ struct WorkTile {
     }
   }
 
-  DEVICE WorkTile(const WorkParameters& p, const WorkItem& item) : WorkTile(p, item.tile) {
-    kv_blocks.keep_within(item.positions);
-    if (item.is_retry) kv_blocks.mask_every_block();
+  static DEVICE TileCoord coord_of(const WorkParameters& p, PartCursor at) {
+    if (!is_planned(p)) return coord_of(p, at.tile(p));
+    const TileCoord first = at.planned(p).coord;
+    return {first.row_tile, first.batch_head + at.seat(p)};
   }
 
   static DEVICE TileCoord coord_of(const WorkParameters& p, int number) {
@@ -95,6 +116,8 @@ struct WorkTile {
   DEVICE Span queries() const {
     return {token_of(first_row), ceil_div(min(first_row + kWorkRows, rows_end), kPackedHeads)};
   }
+
+  DEVICE int rows() const { return min(rows_end - first_row, kWorkRows); }
 
   DEVICE bool is_retry() const { return kv_blocks.masks_every_block(); }
 

@@ -9,6 +9,7 @@ extern "C" __global__ void reference(const __grid_constant__ AttentionReferenceP
   const Sequence sequence = sequence_at(p, sequence_holding(p.cu_seqlens_q, p.seq_len, token));
   const RowIndex at{sequence.index, head, token - sequence.first_token};
   const Channels q(p.q, row, p.head_dim);
+  const int kv_head = head / (p.heads / p.kv_heads);
   Channels sums;
   float most = minus_infinity(), total = 0;
   Block block = Block::hidden;
@@ -17,19 +18,19 @@ extern "C" __global__ void reference(const __grid_constant__ AttentionReferenceP
     if (key % p.block_n == 0) block = block_at(p, at, key);
     const Pair pair(p, sequence, at, key, block);
     if (pair.is_hidden()) continue;
-    const i64 kv_row = slot_of(p, sequence, key) * p.kv_heads + head / (p.heads / p.kv_heads);
-    const float score = pair.score(q.dot({p.k, kv_row, p.head_dim}));
+    const i64 kv_row = slot_of(p, sequence, key) * p.kv_heads + kv_head;
+    const float score = pair.score(q.dot({p.k, kv_row, p.head_dim}) * p.k_scale.of(kv_head));
     if (score == minus_infinity()) continue;
     const float fade = __expf(most - fmaxf(most, score));
     most = fmaxf(most, score);
     const float weight = __expf(score - most);
     total = total * fade + weight;
-    sums.add(weight * pair.dropout(), {p.v, kv_row, p.head_dim_v}, fade);
+    sums.add(weight * pair.dropout(), {p.v, kv_row, p.head_dim_v, p.v_row_stride}, fade);
   }
 
   const RowResult result = ActiveVariants::finish_row(
       {total == 0 ? 0 : 1 / total, most + __logf(total)}, at, p.variants);
-  sums.write(p.out, row, p.head_dim_v, result.factor);
+  sums.write(p.out, row, p.head_dim_v, result.factor * p.v_scale.of(kv_head));
   if (p.lse && lane_index() == 0) p.lse[lse_index(p, sequence, at)] = result.lse;
 }
 

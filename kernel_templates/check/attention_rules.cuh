@@ -3,15 +3,15 @@
 #pragma once
 
 #include "attention/variants/variant.cuh"
+#include "check/elements.cuh"
 #include "check/parameters.cuh"
-#include "common/elements.cuh"
 #include "common/ptx/basic.cuh"
 
 namespace tilewright::kernel {
 
 using ActiveVariants = Variants<TW_VARIANTS>;
 
-constexpr int kChannelsPerLane = 8;
+constexpr int kChannelsPerLane = TW_CHANNELS_PER_LANE;
 
 struct Sequence {
   int index, first_token, queries, first_key, keys;
@@ -89,8 +89,9 @@ struct Channels {
   float held[kChannelsPerLane] = {};
 
   Channels() = default;
-  DEVICE Channels(Elements from, i64 row, int width) {
-    for_each(width, [&](int i, int channel) { held[i] = load(from, row * width + channel); });
+  DEVICE Channels(Elements from, i64 row, int width, int stride = 0) {
+    const i64 start = row * (stride > 0 ? stride : width);
+    for_each(width, [&](int i, int channel) { held[i] = load_any(from, start + channel); });
   }
 
   DEVICE float dot(const Channels& other) const {

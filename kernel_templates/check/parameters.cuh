@@ -53,6 +53,8 @@ struct AttentionReferenceParameters {
   int block_m, block_n;
   Dropout dropout;
   AllVariantArguments variants;
+  HeadScales k_scale, v_scale;
+  int v_row_stride;
 };
 
 struct BackwardReferenceParameters {
@@ -73,6 +75,8 @@ struct RotaryReferenceParameters {
   int has_norm, centres, across_heads, rounds_twice;
   Elements weight, bias;
   float eps, weight_offset;
+  const int* slots;  // unless null, `out` is a cache
+  HeadScales scale;
 };
 
 struct RotaryBackwardReferenceParameters {

@@ -1,6 +1,6 @@
 // The norm and rotary, as eager PyTorch rounds them. A thread takes one row.
+#include "check/elements.cuh"
 #include "check/parameters.cuh"
-#include "common/elements.cuh"
 
 namespace tilewright::kernel {
 
@@ -37,8 +37,13 @@ class Row {
 };
 
 // Writes a head whose first channel is `row[offset]`.
-DEVICE void rotate_head(const RotaryReferenceParameters& p, const Row& row, int offset, i64 start,
-                        i64 position) {
+DEVICE void rotate_head(const RotaryReferenceParameters& p, const Row& row, int offset, int token,
+                        int head) {
+  const i64 position = p.position_ids ? p.position_ids[token] : token % p.seq_len;
+  const i64 start = (i64(p.slots ? p.slots[token] : token) * p.heads + head) * p.head_dim;
+  const auto write = [&](int channel, float value) {
+    store_any(p.out, start + channel, __fdiv_rn(round_to(p.in.type, value), p.scale.of(head)));
+  };
   const i64 angles = position * p.pairs * (p.wide_tables || p.complex_tables ? 2 : 1);
 #pragma unroll 1
   for (int pair = 0; pair < p.pairs; ++pair) {
@@ -50,12 +55,12 @@ DEVICE void rotate_head(const RotaryReferenceParameters& p, const Row& row, int 
       const float angle = load(is_sin && !p.complex_tables ? p.sin : p.cos, angles + column);
       return round_to(p.cos.type, __fmul_rn(value, angle));
     };
-    store(p.out, start + first, __fsub_rn(times(a, false, first), times(b, true, first)));
-    store(p.out, start + second, __fadd_rn(times(a, true, second), times(b, false, second)));
+    write(first, __fsub_rn(times(a, false, first), times(b, true, first)));
+    write(second, __fadd_rn(times(a, true, second), times(b, false, second)));
   }
 #pragma unroll 1
   for (int channel = 2 * p.pairs; channel < p.head_dim; ++channel) {
-    store(p.out, start + channel, row[offset + channel]);
+    write(channel, row[offset + channel]);
   }
 }
 
@@ -63,12 +68,12 @@ extern "C" __global__ void reference(const __grid_constant__ RotaryReferencePara
   const int heads = p.across_heads ? p.heads : 1;  // of a row
   const int token = int(thread_index()) / (p.heads / heads);
   if (token >= p.tokens) return;
-  const i64 position = p.position_ids ? p.position_ids[token] : token % p.seq_len;
   const i64 start = thread_index() * heads * p.head_dim;
   const Row row(p, start, heads * p.head_dim);
 #pragma unroll 1
   for (int offset = 0; offset < heads * p.head_dim; offset += p.head_dim) {
-    rotate_head(p, row, offset, start + offset, position);
+    rotate_head(p, row, offset, token,
+                (int(thread_index()) * heads + offset / p.head_dim) % p.heads);
   }
 }
 

@@ -1,6 +1,6 @@
 // Draws a check's inputs, and judges its outputs.
+#include "check/elements.cuh"
 #include "check/parameters.cuh"
-#include "common/elements.cuh"
 
 namespace tilewright::kernel {
 
@@ -18,6 +18,7 @@ extern "C" __global__ void fill(const __grid_constant__ FillParameters p) {
   const i64 index = thread_index();
   if (index >= p.count) return;
   const u64 bits = hash(index, p.seed);
+  if (p.to.type == Type::fp8) return store_any(p.to, index, bell(bits));
   if (p.to.type <= Type::fp32) {
     const float even = round_to(p.to.type, p.least + p.width * float(int(bits >> 40)) * 0x1p-24f);
     store(p.to, index, p.is_normal ? bell(bits) : even < p.least + p.width ? even : p.least);
@@ -42,12 +43,12 @@ extern "C" __global__ void compare(const __grid_constant__ CompareParameters p) 
   float errors = 0, sizes = 0;
 #pragma unroll 1
   for (i64 i = begin; i < begin + CompareParameters::kSpan && i < p.count; ++i) {
-    if (p.actual.type > Type::fp32) {
+    if (!is_real(p.actual.type)) {
       passes &= load_whole(p.actual, i) == load_whole(p.expected, i);
       continue;
     }
     // An infinity passes only where the same one is expected.
-    const float actual = load(p.actual, i), expected = load(p.expected, i);
+    const float actual = load_any(p.actual, i), expected = load_any(p.expected, i);
     if (p.excuses_nan && expected != expected) continue;
     const float error = actual == expected ? 0 : fabsf(actual - expected);
     const float size = fabsf(expected) <= kLargest ? fabsf(expected) : 0;

@@ -69,6 +69,14 @@ struct Matrices {
   }
 };
 
+// A factor for each head, or with a stride of 0, one for all. Without data it is 1.
+struct HeadScales {
+  const float* data;
+  int stride;
+
+  PORTABLE float of(int head) const { return data == nullptr ? 1 : data[head * stride]; }
+};
+
 // SplitMix64's output function: each bit of the result depends on all of these.
 PORTABLE u64 scramble(u64 bits) {
   bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
@@ -82,7 +90,7 @@ struct alignas(64) TensorMap {
 };
 
 // Numbered as the host's dtypes.
-enum class Type : int { bf16, fp16, fp32, int32, int64, boolean };
+enum class Type : int { bf16, fp16, fp32, int32, int64, boolean, fp8 };
 
 // An array whose type is known only at run time. See elements.cuh.
 struct Elements {

@@ -20,6 +20,9 @@ constexpr bool kInterleaved = TW_INTERLEAVED;   // channel 2i pairs with 2i + 1
 constexpr bool kPositionIds = TW_POSITION_IDS;  // a tensor gives each token's row of the tables
 constexpr bool kWideTables = TW_WIDE_TABLES;    // a column for each channel, and not for each pair
 constexpr bool kComplexTables = TW_COMPLEX_TABLES;  // each pair's cos and then its sin
+constexpr bool kAppends = TW_APPEND;  // k goes to a cache, and v to its own. See cache.cuh
+constexpr bool kFp8Cache = TW_FP8_CACHE;
+constexpr int kHeadDimV = TW_HEAD_DIM_V;  // 0 if there is no v
 
 // ---- Every template
 

@@ -1,5 +1,6 @@
 // The norm of q and k and then their rotary embedding, in one launch that reads each value once.
 // A team holds its rows in registers: it sums each, normalises, rounds and rotates.
+#include "rotary/cache.cuh"
 #include "rotary/normalize.cuh"
 #include "rotary/tables.cuh"
 
@@ -8,11 +9,11 @@ namespace tilewright::kernel {
 extern "C" __global__ __launch_bounds__(kThreads) void rotary(
     const __grid_constant__ RotaryParameters p) {
   let_later_kernels_start();
+  if (appends_values(p)) return;
   const u64 index = u64(blockIdx.x) * kThreads + threadIdx.x;
   const int team = u32(index % kThreadsPerToken) / kLanes;
   const bool is_key = kKvHeads > 0 && team >= kQueryTeams;
   const Share share(p, is_key, index / kThreadsPerToken, team - is_key * kQueryTeams);
-  const Rows& out = is_key ? p.k_out : p.q_out;
 
   wait_for_earlier_kernels();
   Held held;
@@ -45,7 +46,8 @@ extern "C" __global__ __launch_bounds__(kThreads) void rotary(
     for (int row = 0; row < kHeadsPerThread; ++row) {
       if (!share.holds(row, step)) break;
       if (share.rotates(step)) rotate_column(held[row][step], by);
-      column.store(held[row][step], out.at(share.batch, share.token, share.head(row, step)));
+      store_column(p, column, held[row][step], is_key, share.batch, share.token,
+                   share.head(row, step));
     }
   }
 }

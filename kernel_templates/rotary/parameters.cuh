@@ -10,6 +10,21 @@ struct Affine {
   Elements weight, bias;
 };
 
+// A page stands in the place of the batch.
+struct Cache {
+  Rows rows;
+  HeadScales scale;  // of FP8: what its values are multiplied by when they are read
+};
+
+struct AppendParameters {
+  Rows v;
+  Cache keys, values;
+  Elements slots;  // of each token: its page times the page size, plus its place in the page
+  i64 slots_stride, slot_count;
+  Divisor page_size;
+  int first_value_cta;
+};
+
 struct RotaryParameters {
   Rows q, k, q_out, k_out;
   Rows cos, sin;  // a token is a position
@@ -20,6 +35,7 @@ struct RotaryParameters {
   Divisor seq_len;
   float eps, weight_offset;
   Affine affine[2];  // of q, and of k
+  AppendParameters append;
 };
 
 // The gradients of one norm's parameters. Each CTA leaves its own sums, which a second launch adds

@@ -1,6 +1,7 @@
 """Attention and rotary kernels for PyTorch, tuned for the GPU that they run on."""
 
-from tilewright import _native
+from tilewright import _native, flash_attn
+from tilewright._append import append_kv
 from tilewright._attention import attention
 from tilewright._counts import Counts, counts, reset_counts
 from tilewright._flex_attention import flex_attention
@@ -20,9 +21,11 @@ __all__ = [
     "Counts",
     "Patch",
     "Trial",
+    "append_kv",
     "attention",
     "choose_precision",
     "counts",
+    "flash_attn",
     "flex_attention",
     "load_op",
     "patch",

@@ -15,18 +15,31 @@ def _sides(block_size: tuple[int, int]) -> tuple[int, int]:
     return block_size
 
 
-def _check_training(precision: str, dropout_p: float, block_table: Tensor | None) -> None:
+def _check_training(precision: str, dropout_p: float, k: Tensor, *scales: Tensor | None) -> None:
     if precision != "exact":
         limits.check_precision_once(precision)
     if not 0 <= dropout_p < 1:
         raise ValueError(f"dropout_p must be at least 0 and below 1, not {dropout_p}")
-    if block_table is not None and dropout_p:
-        raise ValueError("dropout_p does not go with block_table")
-    if block_table is not None:
+    if k.dtype == torch.float8_e4m3fn or any(scale is not None for scale in scales):
         raise RuntimeError(
-            "tilewright.attention has no backward pass for paged keys, but an input requires a "
-            "gradient: detach it, or call under torch.no_grad() or torch.inference_mode()"
+            "tilewright.attention has no gradients or dropout with an FP8 cache: call it under "
+            "torch.no_grad() or torch.inference_mode()"
         )
+
+
+def _copied(result: Tensor, out: Tensor | None) -> Tensor:
+    if out is not None and (out.shape, out.dtype) != (result.shape, result.dtype):
+        raise ValueError(f"out must be {result.dtype}, of the shape {list(result.shape)}")
+    return result if out is None else out.copy_(result)
+
+
+def _write(out: Tensor, return_lse: bool, q: Tensor, *arguments: object) -> list[Tensor]:
+    lse = None
+    if return_lse:
+        lse = q.new_empty((*q.shape[:-3], q.size(-2), q.size(-3)), dtype=torch.float32)
+    _ops.attention_into(out, lse, q, *arguments)
+    _inputs.note_written(out)
+    return [out] if lse is None else [out, lse]
 
 
 @overload
@@ -52,8 +65,11 @@ def attention(
     max_seq_len: int | None = ...,
     max_kv_len: int | None = ...,
     block_table: Tensor | None = ...,
+    k_scale: Tensor | None = ...,
+    v_scale: Tensor | None = ...,
     dropout_p: float = ...,
     deterministic: bool = ...,
+    out: Tensor | None = ...,
     return_lse: Literal[False] = ...,
 ) -> Tensor: ...
 
@@ -81,8 +97,11 @@ def attention(
     max_seq_len: int | None = ...,
     max_kv_len: int | None = ...,
     block_table: Tensor | None = ...,
+    k_scale: Tensor | None = ...,
+    v_scale: Tensor | None = ...,
     dropout_p: float = ...,
     deterministic: bool = ...,
+    out: Tensor | None = ...,
     return_lse: Literal[True],
 ) -> tuple[Tensor, Tensor]: ...
 
@@ -109,8 +128,11 @@ def attention(
     max_seq_len: int | None = None,
     max_kv_len: int | None = None,
     block_table: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
     dropout_p: float = 0.0,
     deterministic: bool = False,
+    out: Tensor | None = None,
     return_lse: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Computes softmax(scale * q @ k.T) @ v.
@@ -120,8 +142,9 @@ def attention(
     Args:
         q: [batch, seq_len, heads, head_dim] in bf16 or fp16; packed: [tokens, heads, head_dim].
         k: [batch, kv_len, kv_heads, head_dim]; packed: [kv_tokens, kv_heads, head_dim]; paged:
-            [pages, page_size, kv_heads, head_dim]. kv_heads divides heads.
-        v: As k, but its head size may differ.
+            [pages, page_size, kv_heads, head_dim]. kv_heads divides heads. It has q's dtype, or
+            is float8_e4m3fn.
+        v: As k, but its head size may differ. A view of k's first channels is read only once.
         causal: Hides the keys after each query. The last query sits at the last key.
         scale: By default 1 / sqrt(head_dim).
         precision: The class of error that the caller accepts. Gradients and dropout are exact.
@@ -140,8 +163,12 @@ def attention(
         max_seq_len: A packed batch's longest query sequence. It only guides the schedule.
         max_kv_len: The same for keys.
         block_table: int32 [batch, pages of a sequence]. It makes keys paged, and needs kv_lens.
+        k_scale: With an FP8 cache, fp32 [1] or [kv_heads], by which k's values are multiplied.
+        v_scale: The same for v.
         dropout_p: The chance that a weight is dropped, by draws from PyTorch's generator.
-        deterministic: Gradients repeat their bits, as they do in PyTorch's deterministic mode.
+        deterministic: A sequence's output does not depend on its batch mates, to the bit, and
+            gradients repeat their bits. PyTorch's deterministic mode implies it.
+        out: Where to write the output, with any strides that q may have.
         return_lse: Also returns each row's log-sum-exp, as fp32 [batch, heads, seq_len]; packed:
             [heads, tokens].
 
@@ -155,7 +182,7 @@ def attention(
         torch.OutOfMemoryError: The output or the scratch does not fit.
     """
     if _inputs.is_transformed():
-        named = {"q": q, "k": k, "v": v, "sinks": sinks, "mask": mask}
+        named = {"q": q, "k": k, "v": v, "sinks": sinks, "mask": mask, "out": out}
         _inputs.refuse_derivatives("attention", _inputs.TRANSFORMED, **named)
     if torch.is_autocast_enabled():
         q, k, v = _inputs.autocast(q, k, v)
@@ -163,31 +190,34 @@ def attention(
             sinks = sinks.float()
         if mask is not None and mask.is_floating_point() and mask.dtype != q.dtype:
             mask = mask.float()
+    deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
     try:
-        if dropout_p or _inputs.needs_gradient(q, k, v, sinks, mask):
-            _check_training(precision, dropout_p, block_table)
-            out, lse = _training.attention(
+        if dropout_p or _inputs.needs_gradient(q, k, v, sinks, mask, k_scale, v_scale, out):
+            _check_training(precision, dropout_p, k, k_scale, v_scale)
+            result, lse = _training.attention(
                 q, k, v, sinks=sinks, mask=mask, causal=causal, scale=scale, top_left=top_left,
                 window=window, softcap=softcap, key_mask=key_mask, kv_lens=kv_lens,
-                cu_seqlens=(cu_seqlens_q, cu_seqlens_k), longest=(max_seq_len or 0, max_kv_len or 0),
-                block_mask=block_mask, block_size=_sides(block_size), dropout_p=dropout_p,
-                deterministic=deterministic,
+                cu_seqlens=(cu_seqlens_q, cu_seqlens_k), block_table=block_table,
+                longest=(max_seq_len or 0, max_kv_len or 0), block_mask=block_mask,
+                block_size=_sides(block_size), dropout_p=dropout_p, deterministic=deterministic,
             )  # fmt: skip
-            return (out, lse) if return_lse else out
+            return (_copied(result, out), lse) if return_lse else _copied(result, out)
         # PyTorch's dispatcher charges for each argument, so the usual call has an op with few.
+        is_usual = block_mask is None and k_scale is None and v_scale is None and not deterministic
         if (
             (window is None and softcap is None and key_mask is None and kv_lens is None)
             and (cu_seqlens_q is None and cu_seqlens_k is None and block_table is None)
-            and (sinks is None and mask is None and block_mask is None)
-            and not (top_left or return_lse)
+            and (sinks is None and mask is None and out is None)
+            and (is_usual and not (top_left or return_lse))
         ):
             return _ops.attention(q, k, v, causal, scale, precision)
-        outputs = _ops.general_attention(
+        arguments = (
             *(q, k, v, causal, scale, precision, top_left, window, softcap, key_mask, kv_lens),
             *(cu_seqlens_q, cu_seqlens_k, 0 if max_seq_len is None else max_seq_len),
-            *(0 if max_kv_len is None else max_kv_len, block_table, return_lse, False, sinks),
-            *((mask,) if block_mask is None else (mask, block_mask, *_sides(block_size))),
+            *(0 if max_kv_len is None else max_kv_len, block_table, return_lse, False, sinks, mask),
+            *(() if is_usual else (block_mask, *_sides(block_size), k_scale, v_scale, deterministic)),
         )
+        outputs = _ops.general_attention(*arguments) if out is None else _write(out, return_lse, *arguments)
     except RuntimeError as error:
         _native.raise_with_its_own_type(error)
         raise

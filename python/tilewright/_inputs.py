@@ -7,16 +7,14 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.autograd import forward_ad
 
+_AUTOCAST = (torch.bfloat16, torch.float16, torch.float32)
 TRANSFORMED = "under the transforms of torch.func"
 
 
 def autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Casts as autocast does for PyTorch's own attention."""
     dtype = torch.get_autocast_dtype("cuda")
-    return tuple(
-        x.to(dtype) if x.is_cuda and x.is_floating_point() and x.dtype != torch.float64 else x
-        for x in tensors
-    )
+    return tuple(x.to(dtype) if x.is_cuda and x.dtype in _AUTOCAST else x for x in tensors)
 
 
 def is_transformed() -> bool:

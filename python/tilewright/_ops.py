@@ -12,6 +12,7 @@ import tilewright._native  # noqa: F401 (defines the ops)
 _namespace = torch.ops.tilewright
 attention: Callable[..., Tensor] = _namespace.attention.default
 general_attention: Callable[..., list[Tensor]] = _namespace.general_attention.default
+attention_into: Callable[..., None] = _namespace.attention_into.default
 sdpa: Callable[..., Tensor] = _namespace.sdpa.default
 flex_attention: Callable[..., list[Tensor]] = _namespace.flex_attention.default
 training_attention: Callable[..., list[Tensor]] = _namespace.training_attention.default
@@ -19,6 +20,7 @@ attention_backward: Callable[..., list[Tensor]] = _namespace.attention_backward.
 rotary: Callable[..., list[Tensor]] = _namespace.rotary.default
 rotary_into: Callable[..., None] = _namespace.rotary_into.default
 rotary_in_place: Callable[..., None] = _namespace.rotary_in_place.default
+rotary_append: Callable[..., None] = _namespace.rotary_append.default
 training_rotary: Callable[..., list[Tensor]] = _namespace.training_rotary.default
 rotary_backward: Callable[..., list[Tensor]] = _namespace.rotary_backward.default
 
@@ -116,6 +118,7 @@ def empty_rotary_gradients(*given: Any) -> list[Tensor]:
 
 torch.library.register_fake("tilewright::attention", _fake_attention)
 torch.library.register_fake("tilewright::general_attention", _fake_general_attention)
+torch.library.register_fake("tilewright::attention_into", lambda *_: None)
 torch.library.register_fake("tilewright::sdpa", empty_sdpa_output)
 torch.library.register_fake("tilewright::flex_attention", empty_flex_outputs)
 torch.library.register_fake("tilewright::training_attention", empty_training_outputs)
@@ -123,5 +126,6 @@ torch.library.register_fake("tilewright::attention_backward", empty_attention_gr
 torch.library.register_fake("tilewright::rotary", _fake_rotary)
 torch.library.register_fake("tilewright::training_rotary", _fake_rotary)
 torch.library.register_fake("tilewright::rotary_backward", empty_rotary_gradients)
+torch.library.register_fake("tilewright::rotary_append", lambda *_: None)
 torch.library.register_fake("tilewright::rotary_into", lambda *_: None)
 torch.library.register_fake("tilewright::rotary_in_place", lambda *_: None)

@@ -30,6 +30,22 @@ def _norm_of(norm: str | None, k: Tensor | None, given: dict[str, Tensor | None]
     return _NORMS[norm]
 
 
+def op_options(
+    q: Tensor,
+    k: Tensor | None,
+    tables: tuple[Tensor | None, Tensor | None, bool, Tensor | None, bool],
+    norm: str | None,
+    rounding: tuple[bool, float, float],
+    affine: dict[str, Tensor | None],
+) -> tuple[object, ...]:
+    """The ops' arguments after q and k. The tuples hold theirs in that order."""
+    across_heads = affine["q_norm"] is not None and affine["q_norm"].numel() != q.size(-1)
+    return (
+        *(*_real_tables(*tables[:2]), *tables[2:]),
+        *(_norm_of(norm, k, affine), across_heads, *rounding, *affine.values()),
+    )
+
+
 def _train(
     q: Tensor, k: Tensor | None, options: tuple[object, ...], out: tuple[Tensor, Tensor | None] | None
 ) -> tuple[Tensor, Tensor | None]:
@@ -161,12 +177,8 @@ def rotary(
             outputs = _ops.rotary(q, k, cos, sin, interleaved, position_ids)
             return outputs[0], None if k is None else outputs[1]
         affine = {"q_norm": q_norm, "k_norm": k_norm, "q_bias": q_bias, "k_bias": k_bias}
-        across_heads = q_norm is not None and q_norm.numel() != q.size(-1)
-        options = (
-            *(*_real_tables(cos, sin), interleaved, position_ids, wide_tables),
-            *(_norm_of(norm, k, affine), across_heads, rounds_twice, norm_eps, weight_offset),
-            *affine.values(),
-        )
+        tables = cos, sin, interleaved, position_ids, wide_tables
+        options = op_options(q, k, tables, norm, (rounds_twice, norm_eps, weight_offset), affine)
         if out is not None and (in_place or len(out) != 2 or (out[1] is None) != (k is None)):
             raise ValueError("out must be a pair like (q, k), and does not go with in_place")
         if trains:

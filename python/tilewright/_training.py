@@ -33,9 +33,12 @@ def attention(
     lists: Sequence[Tensor] = (),
     dropout_p: float = 0.0,
     output_order: int = _ops.TOKENS_FIRST,
+    block_table: Tensor | None = None,
     deterministic: bool = False,
 ) -> list[Tensor]:
     """Gives the output and the log-sum-exp. Tokens come before heads."""
+    if block_table is not None and _inputs.needs_gradient(q, k, v, sinks, mask):
+        _inputs.refuse_derivatives("attention", "for paged keys", q=q, k=k, v=v, sinks=sinks, mask=mask)
     # Drawn as any random tensor is, it is repeated by checkpointing and renewed in a CUDA graph.
     seed = torch.randint(2**62, (1,), device=q.device) if dropout_p else None
     return _record(
@@ -43,7 +46,7 @@ def attention(
         _ops.training_attention,
         *(q, k, v, sinks, mask, causal, scale, top_left, window, softcap, key_mask, kv_lens),
         *(*cu_seqlens, *longest, block_mask, *block_size, variant, list(captured), list(numbers)),
-        *(list(lists), dropout_p, seed, output_order),
+        *(list(lists), dropout_p, seed, output_order, block_table),
         deterministic or torch.are_deterministic_algorithms_enabled(),
     )
 

@@ -18,7 +18,8 @@ constexpr bool same(Public outside, Inner inside) {
 // The public numbers are frozen, and are passed on as they are.
 static_assert(same(TW_BF16, DType::bf16) && same(TW_FP16, DType::fp16) &&
               same(TW_FP32, DType::fp32) && same(TW_INT32, DType::int32) &&
-              same(TW_INT64, DType::int64) && same(TW_BOOL, DType::boolean));
+              same(TW_INT64, DType::int64) && same(TW_BOOL, DType::boolean) &&
+              same(TW_FP8, DType::fp8));
 static_assert(kMaxRank <= TW_MAX_RANK);
 
 void check_array(const char* name, const void* first, std::size_t count, std::size_t most) {
@@ -36,9 +37,9 @@ void check_tensor(const Signature& signature, std::size_t slot, const TwTensor& 
     throw Error(ErrorKind::usage, "'{}' takes no tensor in slot {}; is a key missing?",
                 signature.family, slot);
   }
-  if (tensor.dtype < 0 || tensor.dtype > TW_BOOL) {
-    throw Error(ErrorKind::usage, "{} must have a TwDType, from 0 to {}, not {}", name,
-                int{TW_BOOL}, tensor.dtype);
+  if (tensor.dtype < 0 || tensor.dtype > TW_FP8) {
+    throw Error(ErrorKind::usage, "{} must have a TwDType, from 0 to {}, not {}", name, int{TW_FP8},
+                tensor.dtype);
   }
   int device = tensor.device;
   if (signature.checks_pointers && device == signature.device && tensor.data != nullptr) {

@@ -53,6 +53,7 @@ inline constexpr std::uint64_t kAbiVersion = std::uint64_t{2} << 56 | std::uint6
   X(aoti_torch_device_type_cpu, std::int32_t)                                                    \
   X(aoti_torch_device_type_cuda, std::int32_t)                                                   \
   X(aoti_torch_dtype_bfloat16, std::int32_t)                                                     \
+  X(aoti_torch_dtype_float8_e4m3fn, std::int32_t) \
   X(aoti_torch_dtype_float16, std::int32_t)                                                      \
   X(aoti_torch_dtype_float32, std::int32_t)                                                      \
   X(aoti_torch_dtype_float64, std::int32_t)                                                      \

@@ -14,16 +14,17 @@ struct TypeFacts {
 };
 
 // Indexed by Type.
-const std::array<TypeFacts, 9>& types() {
-  static const std::array<TypeFacts, 9> table{{{abi().aoti_torch_dtype_bfloat16(), 2},
-                                               {abi().aoti_torch_dtype_float16(), 2},
-                                               {abi().aoti_torch_dtype_float32(), 4},
-                                               {abi().aoti_torch_dtype_int32(), 4},
-                                               {abi().aoti_torch_dtype_int64(), 8},
-                                               {abi().aoti_torch_dtype_bool(), 1},
-                                               {abi().aoti_torch_dtype_float64(), 8},
-                                               {abi().aoti_torch_dtype_uint8(), 1},
-                                               {abi().aoti_torch_dtype_int16(), 2}}};
+const std::array<TypeFacts, 10>& types() {
+  static const std::array<TypeFacts, 10> table{{{abi().aoti_torch_dtype_bfloat16(), 2},
+                                                {abi().aoti_torch_dtype_float16(), 2},
+                                                {abi().aoti_torch_dtype_float32(), 4},
+                                                {abi().aoti_torch_dtype_int32(), 4},
+                                                {abi().aoti_torch_dtype_int64(), 8},
+                                                {abi().aoti_torch_dtype_bool(), 1},
+                                                {abi().aoti_torch_dtype_float8_e4m3fn(), 1},
+                                                {abi().aoti_torch_dtype_float64(), 8},
+                                                {abi().aoti_torch_dtype_uint8(), 1},
+                                                {abi().aoti_torch_dtype_int16(), 2}}};
   return table;
 }
 

@@ -16,7 +16,7 @@
 
 namespace tilewright::torch {
 
-// The first six are numbered as the C API's.
+// The first seven are numbered as the C API's.
 enum class Type : std::uint8_t {
   bf16,
   fp16,
@@ -24,6 +24,7 @@ enum class Type : std::uint8_t {
   int32,
   int64,
   boolean,
+  fp8,
   fp64,
   uint8,
   int16,

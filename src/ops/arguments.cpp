@@ -7,7 +7,7 @@ namespace tilewright {
 std::string_view dtype_name(DType dtype) { return name_of(dtype); }
 
 int dtype_bytes(DType dtype) {
-  constexpr std::array kBytes{2, 2, 4, 4, 8, 1};
+  constexpr std::array kBytes{2, 2, 4, 4, 8, 1, 1};
   return kBytes.at(static_cast<std::size_t>(dtype));
 }
 

@@ -7,9 +7,9 @@
 
 namespace tilewright {
 
-enum class DType : std::uint8_t { bf16, fp16, fp32, int32, int64, boolean };
-constexpr std::array<std::string_view, 6> names_of(DType) {
-  return {"bf16", "fp16", "fp32", "int32", "int64", "bool"};
+enum class DType : std::uint8_t { bf16, fp16, fp32, int32, int64, boolean, fp8 };
+constexpr std::array<std::string_view, 7> names_of(DType) {
+  return {"bf16", "fp16", "fp32", "int32", "int64", "bool", "fp8"};
 }
 
 std::string_view dtype_name(DType dtype);
@@ -29,7 +29,7 @@ struct TensorView {
 
 // What one call passes. An op numbers its own slots: see `Op::buffers`.
 struct Arguments {
-  static constexpr std::size_t kMaxTensors = 41;
+  static constexpr std::size_t kMaxTensors = 43;
   static constexpr std::size_t kMaxScalars = 72;
 
   std::array<TensorView, kMaxTensors> tensors{};

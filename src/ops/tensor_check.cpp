@@ -94,8 +94,15 @@ void expect_apart(NamedTensor output, std::initializer_list<NamedTensor> others)
   }
 }
 
+kernel::HeadScales head_scales(std::string_view name, const TensorView& tensor, int heads) {
+  if (tensor.rank == 0) throw Error(ErrorKind::usage, "an FP8 cache needs {}", name);
+  const bool is_shared = tensor.rank == 1 && tensor.shape[0] == 1;
+  expect_tensor(name, tensor, DType::fp32, {is_shared ? 1 : heads});
+  return {static_cast<const float*>(tensor.data), is_shared ? 0 : 1};
+}
+
 kernel::Elements elements_of(const TensorView& tensor) {
-  static_assert(static_cast<int>(kernel::Type::boolean) == static_cast<int>(DType::boolean));
+  static_assert(static_cast<int>(kernel::Type::fp8) == static_cast<int>(DType::fp8));
   return {tensor.data, static_cast<kernel::Type>(tensor.dtype)};
 }
 

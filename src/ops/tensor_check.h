@@ -51,6 +51,9 @@ void expect_apart(NamedTensor output, std::initializer_list<NamedTensor> others)
 // A checked [batch, token, head, channel] tensor, or one without the batch, as kernels take it.
 kernel::Rows rows_of(const TensorView& tensor);
 
+// fp32 [1], or [heads].
+kernel::HeadScales head_scales(std::string_view name, const TensorView& tensor, int heads);
+
 kernel::Elements elements_of(const TensorView& tensor);
 
 }  // namespace tilewright

@@ -13,9 +13,9 @@ namespace tilewright::python {
 using OptionalTensor = std::optional<Tensor>;
 
 // The options that are switches, as a family's text names them.
-constexpr std::array<std::string_view, 11> kFlags{"causal",     "top_left",    "softcap", "sinks",
-                                                  "lse",        "key_mask",    "kv_lens", "packed",
-                                                  "block_mask", "block_lists", "dropout"};
+constexpr std::array<std::string_view, 14> kFlags{
+    "causal", "top_left",   "softcap",     "sinks",   "lse",       "key_mask",  "kv_lens",
+    "packed", "block_mask", "block_lists", "dropout", "fp8_cache", "shared_kv", "deterministic"};
 
 // A flag's place in kFlags. A name that is not there does not compile.
 struct Flag {
@@ -35,17 +35,15 @@ struct Family {
   std::int64_t block_m = 128, block_n = 128;
   std::string_view mask = "none";
   std::string precision, variant = "none";
-  bool is_backward = false, deterministic = false, mask_grad = false;
+  bool is_backward = false, mask_grad = false;
 
   bool operator==(const Family&) const = default;
   bool& operator[](Flag flag) { return flags[flag.index]; }
   bool operator[](Flag flag) const { return flags[flag.index]; }
 
   [[nodiscard]] std::string text() const {
-    std::string all = is_backward
-                          ? fmt::format("attention_backward deterministic={:d} mask_grad={:d}",
-                                        deterministic, mask_grad)
-                          : "attention precision=" + precision;
+    std::string all = is_backward ? fmt::format("attention_backward mask_grad={:d}", mask_grad)
+                                  : "attention precision=" + precision;
     all += fmt::format(
         " heads={} kv_heads={} head_dim={} head_dim_v={} dtype={} window={} page_size={} "
         "mask={} block_m={} block_n={} variant={}",
@@ -112,12 +110,30 @@ class Call {
     }
     if (is_paged) {
       family_.page_size = k.shape[1];
-      if (family_.page_size == 0) refuse("k's pages must hold at least 16 keys, not 0");
+      if (family_.page_size == 0) refuse("k's pages must hold at least one key");
     }
     expect_gpu("q", q);
     tensor(TW_ATTENTION_Q) = q;
     tensor(TW_ATTENTION_K) = k;
     tensor(TW_ATTENTION_V) = v;
+  }
+
+  // Once the inputs are set: what a cache may be, in inference.
+  void set_cache(const OptionalTensor& k_scale, const OptionalTensor& v_scale) {
+    TwTensor& v = tensor(TW_ATTENTION_V);
+    family_["fp8_cache"] = k().dtype == TW_FP8;
+    if (!family_["fp8_cache"] && (k_scale || v_scale)) {
+      refuse("k_scale and v_scale are for k and v in float8_e4m3fn, not {}", dtype_name(k().dtype));
+    }
+    if (k_scale) tensor(TW_ATTENTION_K_SCALE) = with_an_axis(view_of("k_scale", *k_scale));
+    if (v_scale) tensor(TW_ATTENTION_V_SCALE) = with_an_axis(view_of("v_scale", *v_scale));
+    const int last = v.rank - 1;
+    if (v.data == k().data && v.dtype == k().dtype && v.shape[last] < k().shape[last] &&
+        std::ranges::equal(v.strides, k().strides) &&
+        std::equal(v.shape, v.shape + last, k().shape)) {
+      family_["shared_kv"] = true;
+      v = {};
+    }
   }
 
   Tensor allocate_out() {
@@ -174,7 +190,7 @@ class Call {
   }
 
   Family family_;
-  std::array<TwTensor, TW_ATTENTION_D_SINKS + 1> tensors_{};
+  std::array<TwTensor, TW_ATTENTION_V_SCALE + 1> tensors_{};
   std::size_t tensor_count_ = 0;
   std::array<double, TW_ATTENTION_VARIANT_SCALARS + 64> scalars_{};
 };

@@ -1,4 +1,4 @@
-// torch.ops.tilewright.rotary, rotary_into, rotary_in_place, training_rotary and rotary_backward.
+// torch.ops.tilewright.rotary, and the other ops of the norm and rotary.
 
 #include <array>
 #include <optional>
@@ -11,7 +11,7 @@ namespace tilewright::python {
 namespace {
 
 using OptionalTensor = std::optional<Tensor>;
-using Views = std::array<TwTensor, TW_ROTARY_D_K_BIAS + 1>;
+using Views = std::array<TwTensor, TW_ROTARY_V_SCALE + 1>;
 
 constexpr std::array<std::string_view, 3> kNorms{"none", "rms", "layer"};
 
@@ -21,14 +21,18 @@ struct Family {
   std::int64_t heads, kv_heads, head_dim, rotary_dim;
   bool fp32_tables, interleaved, in_place, position_ids, wide_tables, complex_tables;
   std::int64_t norm;
-  bool across_heads, rounds_twice, is_backward;
+  bool across_heads, rounds_twice, is_backward, append, fp8_cache;
+  std::int64_t head_dim_v;
 
   bool operator==(const Family&) const = default;
 
   [[nodiscard]] std::string text() const {
     const std::string op =
-        is_backward ? "rotary_backward"
-                    : fmt::format("rotary in_place={:d} rounds_twice={:d}", in_place, rounds_twice);
+        is_backward
+            ? "rotary_backward"
+            : fmt::format(
+                  "rotary in_place={:d} rounds_twice={:d} append={:d} fp8_cache={:d} head_dim_v={}",
+                  in_place, rounds_twice, append, fp8_cache, head_dim_v);
     return fmt::format(
         "{} heads={} kv_heads={} head_dim={} rotary_dim={} dtype={} fp32_tables={:d} "
         "interleaved={:d} position_ids={:d} wide_tables={:d} complex_tables={:d} "
@@ -128,7 +132,10 @@ void launch_call(const Call& call, Views& views) {
                       .norm = call.norm,
                       .across_heads = call.across_heads,
                       .rounds_twice = call.rounds_twice,
-                      .is_backward = views[TW_ROTARY_DQ].rank > 0};
+                      .is_backward = views[TW_ROTARY_DQ].rank > 0,
+                      .append = views[TW_ROTARY_K_CACHE].rank > 0,
+                      .fp8_cache = views[TW_ROTARY_K_CACHE].dtype == TW_FP8,
+                      .head_dim_v = views[TW_ROTARY_V].shape[3]};
   if (family.is_backward) {  // which does not read these
     views[TW_ROTARY_Q_BIAS] = views[TW_ROTARY_K_BIAS] = {};
     if (call.norm == 0) views[TW_ROTARY_Q] = views[TW_ROTARY_K] = {};
@@ -160,6 +167,28 @@ void rotary_into(const Tensor& q_out, const OptionalTensor& k_out, const Call& c
   Views views = read_inputs(call, copies);
   views[TW_ROTARY_Q_OUT] = with_an_axis(view_of("q_out", q_out));
   if (k_out) views[TW_ROTARY_K_OUT] = view_of("k_out", *k_out);
+  launch_call(call, views);
+}
+
+void rotary_append(const Tensor& q_out, const Tensor& k_cache, const OptionalTensor& v_cache,
+                   const OptionalTensor& v, const Tensor& slots, const OptionalTensor& k_scale,
+                   const OptionalTensor& v_scale, const Call& call) {
+  Copies copies;
+  Views views = read_inputs(call, copies);
+  const auto set = [&](TwRotaryTensor slot, std::string_view name, const OptionalTensor& given) {
+    if (given) views[slot] = with_an_axis(view_of(name, *given));
+  };
+  set(TW_ROTARY_Q_OUT, "q_out", q_out);
+  set(TW_ROTARY_K_CACHE, "k_cache", k_cache);
+  set(TW_ROTARY_V_CACHE, "v_cache", v_cache);
+  set(TW_ROTARY_V, "v", v);
+  set(TW_ROTARY_SLOTS, "slots", slots);
+  set(TW_ROTARY_K_SCALE, "k_scale", k_scale);
+  set(TW_ROTARY_V_SCALE, "v_scale", v_scale);
+  if (v) expect_rank("v", views[TW_ROTARY_V], 4, "[batch, seq_len, kv_heads, head_dim_v]");
+  if (views[TW_ROTARY_K_CACHE].dtype != TW_FP8 && (k_scale || v_scale)) {
+    refuse("k_scale and v_scale are for caches in float8_e4m3fn");
+  }
   launch_call(call, views);
 }
 
@@ -209,6 +238,11 @@ void define_rotary_ops() {
   define("rotary_into(Tensor(a!) q_out, Tensor(b!)? k_out, Tensor q, Tensor? k", "()",
          torch::boxed<rotary_into>);
   define("rotary_in_place(Tensor(a!) q, Tensor(b!)? k", "()", torch::boxed<rotary_in_place>);
+  define(
+      "rotary_append(Tensor(a!) q_out, Tensor(b!) k_cache, Tensor(c!)? v_cache, Tensor? v, Tensor "
+      "slots, "
+      "Tensor? k_scale, Tensor? v_scale, Tensor q, Tensor? k",
+      "()", torch::boxed<rotary_append>);
   define("training_rotary(Tensor q, Tensor? k", "Tensor[]", torch::boxed<into_new>);
   define("rotary_backward(Tensor d_q_out, Tensor? d_k_out, bool affine_grads, Tensor q, Tensor? k",
          "Tensor[]", torch::boxed<rotary_backward>);

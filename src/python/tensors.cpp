@@ -9,7 +9,8 @@ namespace tilewright::python {
 namespace {
 
 // Indexed by TwDType.
-constexpr std::array<std::string_view, 6> kDTypes{"bf16", "fp16", "fp32", "int32", "int64", "bool"};
+constexpr std::array<std::string_view, 7> kDTypes{"bf16",  "fp16", "fp32", "int32",
+                                                  "int64", "bool", "fp8"};
 
 std::span<const std::int64_t> shape_of(const TwTensor& view) {
   return std::span(view.shape).first(view.rank);
@@ -23,12 +24,14 @@ TwTensor view_of_any(const Tensor& tensor) {
     refuse("a tensor must have at most {} dimensions, not {}", TW_MAX_RANK, sizes.size());
   }
   static_assert(torch::kCpu.index == TW_HOST);
-  TwTensor view{.data = tensor.data_ptr(),
-                .device = tensor.device().index,
-                .dtype = static_cast<std::int32_t>(std::min(tensor.type(), torch::Type::boolean)),
-                .rank = static_cast<std::int32_t>(sizes.size()),
-                .shape = {},
-                .strides = {}};
+  const torch::Type type = tensor.type();
+  TwTensor view{
+      .data = tensor.data_ptr(),
+      .device = tensor.device().index,
+      .dtype = static_cast<std::int32_t>(type <= torch::Type::fp8 ? type : torch::Type::boolean),
+      .rank = static_cast<std::int32_t>(sizes.size()),
+      .shape = {},
+      .strides = {}};
   std::ranges::copy(sizes, view.shape);
   std::ranges::copy(tensor.stride_span(), view.strides);
   return view;
@@ -113,7 +116,7 @@ TwTensor Copies::readable(std::string_view name, const Tensor& tensor) {
   TwTensor view = view_of(name, tensor);
   expect_gpu(name, view);
   const int bytes = view.dtype == TW_BOOL ? 1 : 16;
-  const int elements = view.dtype == TW_BOOL ? 1 : bytes / (view.dtype == TW_FP32 ? 4 : 2);
+  const int elements = bytes / (view.dtype >= TW_BOOL ? 1 : view.dtype == TW_FP32 ? 4 : 2);
   bool is_readable = reinterpret_cast<std::uintptr_t>(view.data) % bytes == 0;
   for (int axis = 0; axis < view.rank; ++axis) {
     const std::int64_t stride = view.strides[axis];

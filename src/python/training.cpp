@@ -13,7 +13,7 @@ constexpr std::string_view kArguments =
     "Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, SymInt max_seq_len, SymInt max_kv_len, "
     "Tensor? block_mask, int block_m, int block_n, str variant, Tensor[] captured, "
     "float[] numbers, Tensor[] lists, float dropout_p, Tensor? seed, int output_order, "
-    "bool deterministic";
+    "Tensor? block_table, bool deterministic";
 
 // In that order.
 struct Arguments {
@@ -35,26 +35,29 @@ struct Arguments {
   double dropout_p;
   OptionalTensor seed;
   std::int64_t output_order;
+  OptionalTensor block_table;
   bool deterministic;
 
   void unbox(const torch::Slot* stack) {
     torch::unbox_into(stack, q, k, v, sinks, mask, causal, scale, top_left, window, softcap,
                       key_mask, kv_lens, cu_seqlens_q, cu_seqlens_k, max_seq_len, max_kv_len,
                       block_mask, block_m, block_n, variant, captured, numbers, lists, dropout_p,
-                      seed, output_order, deterministic);
+                      seed, output_order, block_table, deterministic);
   }
 };
 
 Call call_of(const Arguments& a, Copies& copies) {
   Call call(a.causal, a.scale, "exact");
-  Masking{a.top_left,   a.window,       a.softcap,      a.sinks,       a.key_mask,
-          a.kv_lens,    a.cu_seqlens_q, a.cu_seqlens_k, a.max_seq_len, a.max_kv_len,
-          std::nullopt, a.block_mask,   a.block_m,      a.block_n}
+  Masking{a.top_left,    a.window,       a.softcap,      a.sinks,       a.key_mask,
+          a.kv_lens,     a.cu_seqlens_q, a.cu_seqlens_k, a.max_seq_len, a.max_kv_len,
+          a.block_table, a.block_mask,   a.block_m,      a.block_n}
       .apply(call);
   Functions{a.variant, a.captured, a.numbers, a.lists, a.block_m, a.block_n}.apply(call);
   call.family()["dropout"] = call.set(TW_ATTENTION_DROPOUT_SEED, "seed", a.seed);
+  call.family()["deterministic"] = a.deterministic;
   call.scalar(TW_ATTENTION_DROPOUT_P) = a.dropout_p;
-  call.set_inputs(copies.readable("q", a.q), copies.readable("k", a.k), copies.readable("v", a.v));
+  call.set_inputs(copies.readable("q", a.q), copies.readable("k", a.k), copies.readable("v", a.v),
+                  a.block_table.has_value());
   if (a.mask) call.set_mask(*a.mask);
   return call;
 }
@@ -71,6 +74,11 @@ Tensor allocate_out(Call& call, const Arguments& a) {
 std::vector<Tensor> forward(const Arguments& a) {
   Copies copies;
   Call call = call_of(a, copies);
+  // Here, and not when the gradient is due, a drop-in can still leave the call to PyTorch.
+  constexpr std::int64_t kMaxHeadDim = 256;
+  if (std::max(call.family().head_dim, call.family().head_dim_v) > kMaxHeadDim) {
+    refuse("gradients and dropout take head sizes up to {}", kMaxHeadDim);
+  }
   call.family()["lse"] = true;
   std::vector<Tensor> outputs{allocate_out(call, a), call.allocate_lse()};
   call.launch();
@@ -86,7 +94,6 @@ std::vector<Tensor> backward(const Tensor& d_out, const OptionalTensor& d_lse, c
   Call call = call_of(a, copies);
   Family& family = call.family();
   family.is_backward = true;
-  family.deterministic = a.deterministic;
   family.mask_grad = mask_grad;
   family["lse"] = d_lse.has_value();
   call.tensor(TW_ATTENTION_D_OUT) = copies.readable("d_out", d_out);

@@ -87,8 +87,9 @@ const std::vector<Tensors>& Fixture::copies() {
 
   std::vector<Tensors> copies{with_outputs(workload_.problem, inputs_)};
   const std::size_t count = copies_to_outrun_l2(bytes, l2_bytes(inputs_.device()));
-  while (copies.size() < count) {
-    Tensors copy = inputs_;
+  const std::optional<Tensors> other = harness_->other_lengths(workload_.problem, inputs_);
+  while (copies.size() < count || (other && copies.size() % 2 == 1)) {
+    Tensors copy = other && copies.size() % 2 == 1 ? *other : inputs_;
     for (const std::size_t slot : streamed) copy[slot] = clone_with_strides(copy[slot]);
     copies.push_back(with_outputs(workload_.problem, copy));
   }

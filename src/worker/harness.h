@@ -59,6 +59,13 @@ class Harness {
   // The inputs that a model would not find in the L2, and of which timing therefore keeps copies.
   [[nodiscard]] virtual std::vector<std::size_t> streamed_slots() const = 0;
 
+  // Inputs with other lengths, on which every other timed call runs; or none. They share `inputs`'
+  // values.
+  [[nodiscard]] virtual std::optional<Tensors> other_lengths(const Problem& /*problem*/,
+                                                             const Tensors& /*inputs*/) const {
+    return std::nullopt;
+  }
+
   [[nodiscard]] virtual std::string_view reference_name() const = 0;
   // The outputs in their slots. `fp64` asks for the most exact answer that the op defines.
   [[nodiscard]] virtual Tensors reference(const Problem& problem, const Tensors& inputs,

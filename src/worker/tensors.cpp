@@ -15,7 +15,7 @@ Type type_of(DType dtype) { return static_cast<Type>(dtype); }
 
 TensorView view_of(const Tensor& tensor) {
   if (!tensor.defined()) return {};
-  if (tensor.type() > Type::boolean || tensor.dim() > kMaxRank) {
+  if (tensor.type() > Type::fp8 || tensor.dim() > kMaxRank) {
     throw Error(ErrorKind::unsupported, "no kernel takes this tensor's dtype, or its rank of {}",
                 tensor.dim());
   }

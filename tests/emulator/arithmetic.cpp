@@ -161,6 +161,16 @@ Action comparison(const Instruction& instruction) {
 Action conversion(const Instruction& instruction) {
   const std::string& from = instruction.words.back();
   const std::string& to = instruction.words.end()[-2];
+  if (from == "f32" && to == "s32") {
+    const bool truncates = instruction.has("rzi");
+    return OF_BITS(static_cast<int>(truncates ? as_float(a) : std::nearbyint(as_float(a))));
+  }
+  if (from == "f32" && to == "s64") return OF_BITS(static_cast<std::int64_t>(as_float(a)));
+  if (from == "e4m3x2") {
+    const Format narrow = Format::named(from), wide = Format::named(to);
+    return OF_BITS(wide.encode(narrow.decode(a >> 8 & 0xff)) << 16 |
+                   wide.encode(narrow.decode(a & 0xff)));
+  }
   if (from == "f32") {
     const Format format = Format::named(to);
     return OF_BITS(format.encode(as_float(a)) << format.bits() | format.encode(as_float(b)));
@@ -198,7 +208,8 @@ Action arithmetic_action(const Instruction& instruction) {
   const std::string& name = instruction.words[0];
   const std::string& type = instruction.words.back();
   if (name == "mov") return move(instruction);
-  if (name == "cvta" && !instruction.has("shared")) return OF_BITS(a);
+  if (name == "cvta" && instruction.has("shared")) return OF_BITS(a ^ kSharedWindow);
+  if (name == "cvta") return OF_BITS(a);
   if (name == "selp") return OF_BITS((c & 1) != 0 ? a : b);
   if (name == "setp") return comparison(instruction);
   if (name == "cvt") return conversion(instruction);

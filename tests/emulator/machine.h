@@ -17,6 +17,9 @@
 
 namespace tilewright::emulator {
 
+// A generic address with this bit is in shared memory.
+inline constexpr std::uint64_t kSharedWindow = std::uint64_t{1} << 62;
+
 inline constexpr int kWarpSize = 32;
 inline constexpr int kSpoiled = 0xff;  // a byte of NaN in every type
 // An address in another block of the cluster has that block's rank, plus 1, from this bit up.

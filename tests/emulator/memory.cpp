@@ -35,8 +35,10 @@ Action load_or_store(const Instruction& instruction, bool loads) {
     // Earlier blocks have ended, so only this block's other warps can still end the wait.
     if (is_poll && ++warp.polls > 100'000) throw Fault("a wait for a later block");
     for_each_lane(lanes, [&](int lane) {
-      char* at = is_shared ? cluster_memory_at(warp, shared_address_of(warp, place, lane), total)
-                           : global_at(address_of(warp, place, lane), total);
+      const std::uint64_t address = address_of(warp, place, lane);
+      char* at = is_shared || (address & kSharedWindow) != 0
+                     ? cluster_memory_at(warp, static_cast<std::uint32_t>(address), total)
+                     : global_at(address, total);
       for (const int number : values.registers) {
         std::uint64_t& value = warp[number][lane];
         if (loads) {
@@ -224,9 +226,8 @@ Action memory_action(const Instruction& instruction) {
     return instruction.has("shared::cluster") ? bulk_copy(instruction) : send(instruction);
   if (name == "red") return reduction(instruction);
   if (name == "atom") return atomic(instruction);
-  const bool names_its_space =
-      instruction.has("global") || is_in_shared_memory(instruction) || instruction.has("param");
-  if (names_its_space && (name == "ld" || name == "st"))
+  const bool is_emulated = !instruction.has("local") && !instruction.has("const");
+  if (is_emulated && (name == "ld" || name == "st"))
     return load_or_store(instruction, name == "ld");
   return {};
 }

@@ -32,6 +32,8 @@ TEST(Suite, TheShippedOnesAreWhole) {
                                     {"masks", 11},
                                     {"norms", 10},
                                     {"rotary", 24},
+                                    {"serving", 14},
+                                    {"training", 28},
                                     {"video", 1}}));
   EXPECT_EQ(load_suite("video").workloads.at(0).conditions,
             (Conditions{Layout::fused_qkv, Load::sustained}));

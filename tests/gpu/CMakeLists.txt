@@ -13,6 +13,7 @@ set(large "*.OffsetsPast*:*.DecodeRepeats*")
 foreach(architecture 80 89 90 120)
   emulated_test(Exact ${architecture} "*/exact:EveryTemplate.*-${large}")
   emulated_test(Backward ${architecture} "Backward.*-*.EveryConfig*:*.Large*")
+  emulated_test(Serving ${architecture} "Serving.*-*.EveryConfig*:*.Large*")
   emulated_test(Rotary ${architecture} "Rotary.*:FusedNorm.*-*.EveryConfig*")
 endforeach()
 # For a card that it has never heard of, NVRTC makes PTX of the check's own kernels too.

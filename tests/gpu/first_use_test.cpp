@@ -88,6 +88,16 @@ TEST_F(FirstUse, RightKernelsPassWithEachFeature) {
         "wide_tables=1")});
 }
 
+TEST_F(FirstUse, RightKernelsPassOnCaches) {
+  expect_to_pass(
+      {"attention seq_len=1 heads=4 kv_heads=2 head_dim=32 fp8_cache=1 page_size=3",
+       "attention seq_len=1 heads=2 kv_heads=1 head_dim=272 head_dim_v=264 shared_kv=1 "
+       "deterministic=1",
+       "rotary seq_len=9 heads=2 head_dim=32 rotary_dim=8 append=1 fp8_cache=1 head_dim_v=24",
+       "rotary seq_len=9 heads=2 head_dim=32 rotary_dim=8 append=1 fp8_cache=1 norm=rms "
+       "across_heads=1"});
+}
+
 TEST_F(FirstUse, RightKernelsPassWithMasksAndAUsersVariant) {
   const std::string variant = attention::add_variant(R"(
     // tensor: bf16 2

@@ -120,6 +120,44 @@ TEST_F(FusedNorm, GradientsMeetTheReferenceAndRepeatTheirBits) {
   }
 }
 
+TEST_F(FusedNorm, KeysAndValuesReachTheirSlotsOfACache) {
+  fixture::Dice dice(2);
+  std::vector<Request> requests;
+  for (int i = 0; i < (is_emulated() ? 16 : 60); ++i) {
+    Values values = random_problem(dice).values;
+    values.erase("in_place");
+    for (const char* key : {"norm", "across_heads", "rounds_twice"}) {
+      if (i % 2 == 0) values.erase(key);
+    }
+    values["kv_heads"] = dice.between(1, 3);
+    values.merge(
+        Values{{"append", 1}, {"fp8_cache", i / 2 % 2}, {"head_dim_v", 8 * dice.between(0, 5)}});
+    const Problem problem = op().parse(values);
+    requests.push_back({problem, dice.among(op().legal_configs(problem, gpu()))});
+  }
+  const Candidates candidates = load(requests);
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    expect_eager(candidates[i], requests[i].problem,
+                 worker::rotary_inputs(requests[i].problem, drawn()));
+  }
+}
+
+TEST_F(FusedNorm, ASlotOutsideTheCacheIsSkipped) {
+  const Problem problem =
+      fixture::problem("rotary seq_len=5 heads=1 head_dim=16 rotary_dim=0 append=1 head_dim_v=16");
+  Tensors call = worker::with_outputs(problem, worker::rotary_inputs(problem, drawn()));
+  const Tensor pool = torch::full({3, 5, 1, 32}, 0, call[kK].options());
+  call[kKCache] = pool.narrow(0, 1, 1).narrow(3, 0, 16);
+  call[kVCache] = pool.narrow(0, 1, 1).narrow(3, 16, 16);
+  call[kSlots] =
+      torch::int32_tensor({-1, 5, 3, 0, INT32_MIN}, device()).to(Type::int64).view({1, 5});
+  call[kSlots].narrow(1, 3, 1).fill_(0x1p32);
+  run(load({{problem, op().default_config(problem, gpu())}})[0], call);
+  EXPECT_TRUE(pool[1][3].equal(torch::cat({call[kK][0][2], call[kV][0][2]}, -1)));
+  pool[1][3].zero_();
+  EXPECT_FALSE(pool.any());
+}
+
 TEST_F(FusedNorm, TheWidestRowHasAKernel) {
   for (const char* keys : {"head_dim=32768 dtype=fp32", "head_dim=32767"}) {
     const Problem problem = fixture::problem(

@@ -142,7 +142,7 @@ void run(const Candidate& candidate, const worker::Tensors& inputs) {
 worker::Tensors attend(const Candidate& candidate, const Problem& problem, worker::Tensors inputs) {
   const Tensor& q = inputs[kQ];
   std::vector<std::int64_t> sizes = q.sizes();
-  sizes.back() = inputs[attention::kV].size(-1);
+  sizes.back() = attention::Shape(problem).head_dim_v;
   inputs[kOut] = sizes == q.sizes() ? worker::clone_with_strides(q).fill_(NAN)
                                     : torch::full(sizes, NAN, q.options());
   if (problem.flag("lse")) {

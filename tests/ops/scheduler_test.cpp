@@ -7,6 +7,8 @@
 
 #include "support/problems.h"
 
+#include "attention/split/parameters.cuh"
+
 namespace tilewright::kernel {
 namespace {
 

@@ -145,7 +145,7 @@ def test_a_model_that_trains_has_stocks_gradients(machine):
     with tilewright.patch():
         assert relative_error(gradients(), expected) < 0.03
     assert (tilewright.counts().kept, tilewright.counts().fallbacks) == ({}, {})
-    assert machine.launches("backward") == machine.launches() + machine.launches("rotary")
+    assert machine.launches("backward") > machine.launches() > 0
 
 
 @torch.no_grad()

@@ -133,7 +133,7 @@ def test_the_log_sum_exp_alone_carries_a_gradient(machine):
 def training_arguments(q, k, v, mask=None, seed=None):
     return (
         *(q, k, v, None, mask, True, None, False, *[None] * 6, 0, 0, None, 128, 128, "none", [], []),
-        *([], 0.0 if seed is None else 0.2, seed, _ops.AS_QUERY, True),
+        *([], 0.0 if seed is None else 0.2, seed, _ops.AS_QUERY, None, True),
     )
 
 

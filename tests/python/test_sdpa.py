@@ -52,7 +52,7 @@ SERVED = {
 }
 
 REFUSED = {
-    "dropout": lambda m: {**inputs(m), "dropout_p": 0.5},
+    "dropout": lambda m: {**inputs(m), "dropout_p": 1.0},
     "dtype": lambda m: inputs(m, dtype=torch.float32),
     "head_dim": lambda m: inputs(m, head_dim=20),
     "4097": lambda m: dict(zip(("query", "key", "value"), m.randn(3, 1, 4097, 2, 8), strict=True)),

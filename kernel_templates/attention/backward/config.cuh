@@ -12,7 +12,7 @@ namespace tilewright::kernel {
 
 constexpr bool kSinks = TW_SINKS;
 constexpr bool kMaskGradient = TW_MASK_GRAD;
-constexpr bool kOrdered = TW_DETERMINISTIC;  // a slab's shares of dQ are added in their keys' order
+constexpr bool kOrdered = kDeterministic;  // a slab's shares of dQ are added in their keys' order
 
 // ---- Both templates
 

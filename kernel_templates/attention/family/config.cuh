@@ -27,6 +27,9 @@ constexpr int kPageSize = TW_PAGE_SIZE;  // keys in a page of the cache; 0 if it
 constexpr bool kPacked = TW_PACKED;      // sequences of several lengths lie end to end (varlen)
 constexpr bool kLse = TW_LSE;            // each row's log-sum-exp is an output
 constexpr bool kDropout = TW_DROPOUT;
+constexpr bool kFp8Cache = TW_FP8_CACHE;           // k and v are e4m3, with scales
+constexpr bool kSharedKv = TW_SHARED_KV;           // v is the first channels of k
+constexpr bool kDeterministic = TW_DETERMINISTIC;  // no bit depends on timing, or on batch mates
 
 // A dense mask, and the type of its elements.
 constexpr bool kMask = TW_MASK;

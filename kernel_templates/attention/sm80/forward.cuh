@@ -7,11 +7,21 @@
 #include "attention/sm80/mainloop.cuh"
 #include "attention/sparse/launches.cuh"
 
+#if IS_BALANCED
+#include "attention/sm80/parts.cuh"
+#endif
+
 namespace tilewright::kernel {
 
 extern "C" __global__ __launch_bounds__(kThreads, kCtasPerSm) void attention(
     const __grid_constant__ AttentionParameters p) {
+#if IS_BALANCED
+  let_later_kernels_start();
+  wait_for_earlier_kernels();
+  attend_parts(p, [] {});
+#else
   persistent_kernel<Mainloop16>(p, p);
+#endif
 }
 
 }  // namespace tilewright::kernel

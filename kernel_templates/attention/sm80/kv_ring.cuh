@@ -6,17 +6,22 @@
 
 namespace tilewright::kernel {
 
+// A row of an FP8 cache lies as one of half as many 16-bit channels.
+constexpr int kStoredQk = kHeadDimQk / (1 + kFp8Cache), kStoredV = kHeadDimV / (1 + kFp8Cache);
+constexpr int kLoadsOfBlock = kSharedKv ? 1 : 2;
+
 struct SharedStorage {
-  SharedTile<kTileM, kHeadDimQk> queries;
-  SharedTile<kTileN, max(kHeadDimQk, kHeadDimV)> ring[kSlots];
+  SharedTile<kTileM, max(kHeadDimQk, kSlices* kPanelChannels)> queries;
+  SharedTile<kTileN, max(kStoredQk, kStoredV)> ring[kSlots];
 };
 // The slabs of a dense mask follow it.
-static_assert(sizeof(SharedStorage) + kTileM / 16 * kSlabBytes <= kStorageBytes);
+static_assert(sizeof(SharedStorage) + kSlices * kTileM / 16 * kSlabBytes <= kStorageBytes);
 
 using Copy = TileCopy<kThreads>;
 
-// Load 0 is a block's keys, load 1 its values, load 2 the next block's keys, and so on. `Mainloop`
-// derives from this, and copies them with copy_keys() and copy_values().
+// Load 0 is a block's keys, load 1 its values, load 2 the next block's keys, and so on; under
+// kSharedKv there are only keys. `Mainloop` derives from this, and copies them with copy_keys() and
+// copy_values().
 template <class Mainloop>
 class KvRing {
  public:
@@ -25,7 +30,13 @@ class KvRing {
 
  protected:
   DEVICE KvRing(SharedStorage& shared, const AttentionParameters& p, const WorkTile& tile)
-      : shared_(shared), p_(p), tile_(tile), first_warp_tile_(warp_index() * kWarpTiles) {}
+      : shared_(shared),
+        p_(p),
+        tile_(tile),
+        first_warp_tile_((kSlices == 1 ? warp_index() : warp_index() % kRowWarps) * kWarpTiles) {}
+
+  // Of the output's channels.
+  static DEVICE int slice() { return kSlices == 1 ? 0 : warp_index() / kRowWarps; }
 
   DEVICE int first_row(int i) const { return tile_.first_row + 16 * warp_tile_index(i); }
 
@@ -35,7 +46,7 @@ class KvRing {
   }
 
   DEVICE u32 slab_address(int i) const {
-    return shared_address(&shared_ + 1) + warp_tile_index(i) * kSlabBytes;
+    return shared_address(&shared_ + 1) + (slice() * kTileM / 16 + warp_tile_index(i)) * kSlabBytes;
   }
 
   DEVICE u32 slot_address(int slot) const {
@@ -52,13 +63,13 @@ class KvRing {
   DEVICE int next_slot(int position, int load) {
     wait_for_copies<kSlots - 2>();
     __syncthreads();
-    const int slot = kSlots == 2 ? load : slot_;
+    const int slot = kSlots == kLoadsOfBlock ? load : slot_;
     start_load(position, load + kSlots - 1, (slot == 0 ? kSlots : slot) - 1);
     slot_ = slot == kSlots - 1 ? 0 : slot + 1;
     return slot;
   }
 
-  // A block of 16-bit keys or values.
+  // A block of keys or values, as the cache holds them.
   template <int kHeadDim>
   DEVICE void copy_rows(u32 to, const Rows& tensor, int position) const {
     const int first = tile_.kv_blocks.first_key(position) + Copy::row();
@@ -80,12 +91,14 @@ class KvRing {
   const WorkTile& tile_;
 
  private:
+  static constexpr int kRowWarps = kThreads / 32 / kSlices;
+
   DEVICE void start_load(int position, int load, int slot) const {
     const Mainloop& mainloop = static_cast<const Mainloop&>(*this);
-    position += load / 2;
+    position += load / kLoadsOfBlock;
     if (position < tile_.kv_blocks.end()) {
-      load % 2 == 0 ? mainloop.copy_keys(slot_address(slot), position)
-                    : mainloop.copy_values(slot_address(slot), position);
+      load % kLoadsOfBlock == 0 ? mainloop.copy_keys(slot_address(slot), position)
+                                : mainloop.copy_values(slot_address(slot), position);
     }
     commit_copies();
   }

@@ -1,24 +1,34 @@
 // One tile's way through its KV blocks in 16 bits, on mma.sync: Q·K, the softmax, and P·V.
 #pragma once
 
+#include "attention/sm80/fp8_cache.cuh"
 #include "attention/sm80/kv_ring.cuh"
-#include "common/ptx/mma.cuh"
 
 namespace tilewright::kernel {
 
+// An ldmatrix brings this many steps of 16 channels.
+constexpr int kStepsOfLoad = kFp8Cache ? 2 : 1;
+
 DEVICE void gemm_pv(RowState (&states)[kWarpTiles], const Weights16 (&weights)[kWarpTiles],
-                    u32 values) {
+                    u32 values, int slice = 0) {
   values += operand_offset();
+  const int first_load = slice * (kOwnChannels / 16 / kStepsOfLoad);
 #pragma unroll
   for (int sixteen = 0; sixteen < kTileN / 16; ++sixteen) {
+    u32 loaded[4], widened[4];
 #pragma unroll
-    for (int step = 0; step < kHeadDimVPadded / 16; ++step) {
-      u32 operand[4];
-      load_transposed_matrices(operand,
-                               at_step<kTileN>(values, step) + sixteen * 16 * kPanelRowBytes);
+    for (int step = 0; step < kOwnChannels / 16; ++step) {
+      if (!has_channel(slice, 16 * step)) break;
+      if (step % kStepsOfLoad == 0) {
+        load_transposed_matrices(loaded,
+                                 at_step<kTileN>(values, u32(first_load + step / kStepsOfLoad)) +
+                                     sixteen * 16 * kPanelRowBytes);
+      }
+      if (kFp8Cache) widen_values(widened, loaded, step % 2);
 #pragma unroll
       for (int i = 0; i < kWarpTiles; ++i) {
-        mma<kElement>(states[i].output + 8 * step, weights[i][sixteen], operand);
+        mma<kElement>(states[i].output + 8 * step, weights[i][sixteen],
+                      kFp8Cache ? widened : loaded);
       }
     }
   }
@@ -42,10 +52,11 @@ class Mainloop16 : public KvRing<Mainloop16> {
     start_copies();
   }
 
-  DEVICE void copy_keys(u32 to, int position) const { copy_rows<kHeadDimQk>(to, p_.k, position); }
-  DEVICE void copy_values(u32 to, int position) const { copy_rows<kHeadDimV>(to, p_.v, position); }
+  DEVICE void copy_keys(u32 to, int position) const { copy_rows<kStoredQk>(to, p_.k, position); }
+  DEVICE void copy_values(u32 to, int position) const { copy_rows<kStoredV>(to, p_.v, position); }
 
   DEVICE void attend(RowState (&states)[kWarpTiles]) {
+    const float key_scale = kFp8Cache ? p_.k_scale.of(tile_.kv_head) : 1;
     Operand<kHeadDimQkPadded> queries[kWarpTiles];
     if (kQInRegisters && !tile_.kv_blocks.empty()) {
       wait_for_copies<kSlots - 2>();
@@ -55,12 +66,17 @@ class Mainloop16 : public KvRing<Mainloop16> {
     }
     for (int position = tile_.kv_blocks.begin(); position < tile_.kv_blocks.end(); ++position) {
       Scores scores[kWarpTiles] = {};
-      gemm_qk(scores, queries, slot_address(next_slot(position, 0)));
-      const u32 values = slot_address(next_slot(position, 1));
+      const u32 keys = slot_address(next_slot(position, 0));
+      gemm_qk(scores, queries, keys);
+      const u32 values = kSharedKv ? keys : slot_address(next_slot(position, 1));
       Weights16 weights[kWarpTiles];
 #pragma unroll
       for (int i = 0; i < kWarpTiles; ++i) {
         RowState& state = states[i];
+        if constexpr (kFp8Cache) {
+#pragma unroll
+          for (float& score : scores[i]) score *= key_scale;
+        }
         scorers_[i].prepare(scores[i], p_, tile_, first_row(i), position);
         state.softmax.begin(scores[i], softmax_scale(p_));
         if (state.softmax.rose()) state.softmax.rescale(state.output);
@@ -70,25 +86,37 @@ class Mainloop16 : public KvRing<Mainloop16> {
         states[i].softmax.end(scores[i], weights[i], softmax_scale(p_));
         scorers_[i].drop(weights[i], p_, tile_, position);
       }
-      gemm_pv(states, weights, values);
+      gemm_pv(states, weights, values, slice());
+    }
+    if constexpr (kFp8Cache) {
+#pragma unroll
+      for (RowState& state : states) finish_fp8_output(state.output, p_.v_scale.of(tile_.kv_head));
     }
   }
 
   DEVICE void store(const RowState (&states)[kWarpTiles]) const {
+    if (kSlices > 1) __syncthreads();  // the other slice may still read these queries
 #pragma unroll
     for (int i = 0; i < kWarpTiles; ++i) {
-      store_rows(states[i], p_, tile_, first_row(i), query_address(i));
+      const u32 staging = query_address(i) + slice() * kTileM * kPanelRowBytes;
+      store_rows(states[i], p_, tile_, first_row(i), staging, slice());
     }
   }
 
+  using KvRing::slice;
+
  private:
-  using Stream = MaskStream<2>;  // the ring commits a block's keys, and its values
+  using Stream = MaskStream<kLoadsOfBlock>;  // the ring commits each load
 
   DEVICE void load_queries(Operand<kHeadDimQkPadded> (&queries)[kWarpTiles], int step) const {
 #pragma unroll
     for (int i = 0; i < kWarpTiles; ++i) {
-      load_matrices(queries[i][step],
-                    at_step<kTileM>(query_address(0) + operand_offset(), step) + i * kStagingBytes);
+      if constexpr (kFp8Cache) {
+        load_queries_for_fp8(queries[i][step], query_address(i), step);
+      } else {
+        load_matrices(queries[i][step], at_step<kTileM>(query_address(0) + operand_offset(), step) +
+                                            i * kStagingBytes);
+      }
     }
   }
 
@@ -96,16 +124,21 @@ class Mainloop16 : public KvRing<Mainloop16> {
                       Operand<kHeadDimQkPadded> (&queries)[kWarpTiles], u32 keys) const {
     const int lane = lane_index();
     keys += swizzled(lane % 8 + lane / 16 * 8, lane / 8 % 2);
+    u32 loaded[kTileN / 16][4], widened[4];
 #pragma unroll
     for (int step = 0; step < kHeadDimQkPadded / 16; ++step) {
       if (!kQInRegisters) load_queries(queries, step);
 #pragma unroll
       for (int sixteen = 0; sixteen < kTileN / 16; ++sixteen) {
-        u32 operand[4];
-        load_matrices(operand, at_step<kTileN>(keys, step) + sixteen * 16 * kPanelRowBytes);
+        if (step % kStepsOfLoad == 0) {
+          load_matrices(loaded[sixteen],
+                        at_step<kTileN>(keys, step / kStepsOfLoad) + sixteen * 16 * kPanelRowBytes);
+        }
+        if (kFp8Cache) widen_keys(widened, loaded[sixteen], step % 2);
 #pragma unroll
         for (int i = 0; i < kWarpTiles; ++i) {
-          mma<kElement>(scores[i] + 8 * sixteen, queries[i][step], operand);
+          mma<kElement>(scores[i] + 8 * sixteen, queries[i][step],
+                        kFp8Cache ? widened : loaded[sixteen]);
         }
       }
     }

@@ -14,6 +14,10 @@
 #include "attention/sm90/work_iterator.cuh"
 #include "common/ptx/wgmma.cuh"
 
+#if IS_BALANCED
+#include "attention/split/merge.cuh"
+#endif
+
 namespace tilewright::kernel {
 
 // Unless the two products overlap, ptxas 13.0 can give the queries' registers to the weights.
@@ -28,13 +32,10 @@ class Mainloop {
   DEVICE void run() {
     if (warpgroup_ == kConsumerWarpgroups - 1) pingpong_pass();
     WorkIterator work(WorkIterator::Role::consumer, barriers_, p_);
-    for (WorkItem item; work.find(item); work.advance()) {
+    for (WorkIterator::Item item; work.find(item); work.advance()) {
       const WorkTile tile(p_, item);
       RowState state;
-      if (kStreamK && item.resumes()) {
-        barriers_.partial_ready.wait(0);
-        StreamKPartial{p_.stream_k, int(blockIdx.x) - kClusterSize}.restore(state, warp_);
-      }
+      resume(item, state);
       if (!tile.kv_blocks.empty()) {
         math_.open(tile, state);
         if constexpr (kOverlap) {
@@ -44,10 +45,7 @@ class Mainloop {
         }
         math_.close(state);
       }
-      if (kStreamK && item.hands_over()) {
-        StreamKPartial{p_.stream_k, int(blockIdx.x)}.save(state, warp_);
-        barriers_.partial_saved.arrive();
-      } else {
+      if (!leaves_unfinished(item, tile, state)) {
         const bool has_overflowed = math_.store(state, tile);
         if (kMayRetry) barriers_.overflow.note(has_overflowed & !tile.is_retry());
       }
@@ -57,6 +55,30 @@ class Mainloop {
  private:
   using RawScores = typename Math::RawScores;
   using Weights = typename Math::Weights;
+
+  DEVICE void resume(const WorkItem& item, RowState& state) const {
+    if (!kStreamK || !item.resumes()) return;
+    barriers_.partial_ready.wait(0);
+    StreamKPartial{p_.stream_k, int(blockIdx.x) - kClusterSize}.restore(state, warp_);
+  }
+
+  DEVICE bool leaves_unfinished(const WorkItem& item, const WorkTile&,
+                                const RowState& state) const {
+    if (!kStreamK || !item.hands_over()) return false;
+    StreamKPartial{p_.stream_k, int(blockIdx.x)}.save(state, warp_);
+    barriers_.partial_saved.arrive();
+    return true;
+  }
+
+#if IS_BALANCED
+  DEVICE void resume(PartCursor, RowState&) const {}
+
+  DEVICE bool leaves_unfinished(PartCursor at, const WorkTile& tile, const RowState& state) const {
+    const int slot = at.slot(p_, tile.rows());
+    if (slot >= 0) store_part(state, p_, tile, 16 * warp_, slot);
+    return slot >= 0;
+  }
+#endif
 
   // A block's Q·K is issued together with the P·V of the block before it, so a warpgroup's own
   // softmax also has a product to hide behind.

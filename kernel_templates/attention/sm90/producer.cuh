@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/epilogue.cuh"
+#include "attention/sm90/coords.cuh"
 #include "attention/sm90/work_iterator.cuh"
 #include "common/tile/tma_tile.cuh"
 
@@ -32,21 +33,6 @@ struct SharedStorage {
 // The slabs of a dense mask follow it.
 static_assert(sizeof(SharedStorage) + kConsumerWarps * kSlabBytes <= kStorageBytes);
 
-DEVICE TmaCoord query_coord(const WorkTile& tile, int warpgroup) {
-  return {tile.first_head,
-          tile.first_token + WorkTile::token_of(first_row_of_warpgroup(tile, warpgroup)),
-          kPacked ? 0 : tile.batch};
-}
-
-DEVICE TmaCoord key_coord(const AttentionParameters& p, const WorkTile& tile, int key) {
-  if constexpr (kPageSize > 0) {
-    const bool is_read = key + kBoxKeys > tile.readable.begin && key < tile.readable.end;
-    const int page = is_read ? tile.page_of(p, key) : p.pages;
-    return {int(key % kPageKeys), tile.kv_head, page};
-  }
-  return {tile.first_key + key, tile.kv_head, kPacked ? 0 : tile.batch};
-}
-
 DEVICE void prefetch_queries(const TmaParameters& parameters, const WorkTile& tile) {
 #pragma unroll 1
   for (int warpgroup = 0; warpgroup < kConsumerWarpgroups; ++warpgroup) {
@@ -74,7 +60,7 @@ DEVICE void prefetch_first_tile(const TmaParameters& parameters) {
 DEVICE void load_queries(SharedStorage& shared, const TmaParameters& parameters) {
   u32 phase = 1;
   WorkIterator work(WorkIterator::Role::producer, shared.barriers, parameters.attention);
-  for (WorkItem item; work.find(item); work.advance()) {
+  for (WorkIterator::Item item; work.find(item); work.advance()) {
     const WorkTile tile(parameters.attention, item);
     if (tile.kv_blocks.empty()) continue;
     if (!kQInRegisters && work.is_past_first()) prefetch_queries(parameters, tile);
@@ -102,7 +88,7 @@ DEVICE void load_keys_and_values(SharedStorage& shared, const TmaParameters& par
   KvState next{.phase = 1};
   u32 strays_phase = 0;
   WorkIterator work(WorkIterator::Role::producer, shared.barriers, p);
-  for (WorkItem item; work.find(item); work.advance()) {
+  for (WorkIterator::Item item; work.find(item); work.advance()) {
     const WorkTile tile(p, item);
 #pragma unroll 1
     for (int position = tile.kv_blocks.begin(); position < tile.kv_blocks.end();

@@ -6,11 +6,12 @@ namespace tilewright::kernel {
 
 // A role's way through its worker's items. After an overflow in any, it goes once more through the
 // tiles that the worker stored.
-class WorkIterator {
+class TileIterator {
  public:
   enum class Role { producer, consumer };
+  using Item = WorkItem;
 
-  DEVICE WorkIterator(Role role, Barriers& barriers, const AttentionParameters& p)
+  DEVICE TileIterator(Role role, Barriers& barriers, const AttentionParameters& p)
       : role_(role), barriers_(barriers), p_(p) {}
 
   DEVICE bool find(WorkItem& item) {
@@ -45,5 +46,28 @@ class WorkIterator {
   const AttentionParameters& p_;
   int turn_ = 0;
 };
+
+// The same for the parts of a plan.
+class PartIterator {
+ public:
+  using Role = TileIterator::Role;
+  using Item = PartCursor;
+
+  DEVICE PartIterator(Role, Barriers&, const AttentionParameters& p) : p_(p), at_(p) {}
+
+  DEVICE bool find(PartCursor& item) const { return (item = at_).has_part(); }
+  DEVICE void advance() { at_.advance(p_); }
+  DEVICE bool is_past_first() const { return true; }
+
+ private:
+  const AttentionParameters& p_;
+  PartCursor at_;
+};
+
+#if IS_BALANCED
+using WorkIterator = PartIterator;
+#else
+using WorkIterator = TileIterator;
+#endif
 
 }  // namespace tilewright::kernel

@@ -64,6 +64,7 @@ def launch(
             return _ops.flex_attention(
                 *(query, key, value, scale, return_lse, precision),
                 *(variant, captured, numbers, lists, *sides),
+                torch.are_deterministic_algorithms_enabled(),
             )
         if lists and sides[0] % 16:
             raise ValueError(f"gradients need blocks of a multiple of 16 queries, not {sides[0]}")

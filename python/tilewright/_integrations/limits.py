@@ -45,6 +45,7 @@ def _ask_of_attention(
     heads: int,
     kv_heads: int,
     head_dim: int,
+    head_dim_v: int,
     scale: float | None,
     softcap: float | None,
 ) -> str | None:
@@ -52,7 +53,7 @@ def _ask_of_attention(
         return "a scale of 0"
     return _ask(
         f"attention batch=1 seq_len=1 heads={heads} kv_heads={kv_heads} head_dim={head_dim} "
-        f"dtype={dtype_name(dtype)} softcap={softcap is not None:d}",
+        f"head_dim_v={head_dim_v} dtype={dtype_name(dtype)} softcap={softcap is not None:d}",
         scale or 0,
         softcap or 0,
     )
@@ -116,13 +117,13 @@ def attention_refusal(
         return "a rank other than 4"
     batch, heads, seq_len, head_dim = q_shape
     kv_batch, kv_heads, kv_len, kv_head_dim = k_shape
-    if value.shape != k_shape or kv_batch != batch or kv_head_dim != head_dim:
+    if value.shape[:-1] != k_shape[:-1] or kv_batch != batch or kv_head_dim != head_dim:
         return "shapes that broadcast or differ"
     if batch == 0 or seq_len == 0 or kv_len == 0:
         return "empty tensors"
     if torch.compiler.is_dynamo_compiling():
-        return _traced("attention", dtype, heads, kv_heads, head_dim, scale, softcap)
-    return _ask_of_attention(dtype, heads, kv_heads, head_dim, scale, softcap)
+        return _traced("attention", dtype, heads, kv_heads, head_dim, value.size(3), scale, softcap)
+    return _ask_of_attention(dtype, heads, kv_heads, head_dim, value.size(3), scale, softcap)
 
 
 def attempt_flex(run: Callable[[], Any], query: Tensor) -> Any:

@@ -93,7 +93,8 @@ def _find_route(
         return _Route("shapes that broadcast or differ")
     if is_masked and is_causal:
         return _Route("a mask together with is_causal")
-    backend = None if is_masked else baselines.faster_backend(query, key, is_causal, precision)
+    is_plain = not is_masked and value.size(3) == key.size(3)
+    backend = baselines.faster_backend(query, key, is_causal, precision) if is_plain else None
     return _Route(None, backend, baselines.output_order(query, key, is_masked, is_causal))
 
 
@@ -183,15 +184,16 @@ def attempt(
                 order = _ops.HEADS_FIRST
         if dropout_p or _inputs.needs_gradient(query, key, value, dense):
             return _train(query, key, value, key_mask, dense, dropout_p, is_causal, scale, order)
-        if backend is not None:
+        is_deterministic = torch.are_deterministic_algorithms_enabled()
+        if backend is not None and not is_deterministic:
             note_fallback("a PyTorch kernel that was faster in tuning")
             with torch.nn.attention.sdpa_kernel([backend, *baselines.BACKENDS], set_priority=True):
                 return torch_sdpa(
                     query, key, value, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
                 )
-        if attn_mask is None:
+        if attn_mask is None and not is_deterministic:
             return _ops.sdpa(query, key, value, None, is_causal, scale, precision, order)
-        return _ops.sdpa(query, key, value, key_mask, False, scale, precision, order, dense)
+        return _ops.sdpa(query, key, value, key_mask, is_causal, scale, precision, order, dense, is_deterministic)
     except (RuntimeError, ValueError) as error:
         forget_routes()
         return limits.refusal_after(error, query)

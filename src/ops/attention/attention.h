@@ -15,7 +15,7 @@ enum Slot : std::uint8_t {
   kQ,           // [batch, seq_len, heads, head_dim]; packed: [total_tokens, heads, head_dim]
   kK,           // [batch, kv_len, kv_heads, head_dim]; packed: [total_kv_tokens, kv_heads,
                 // head_dim]; paged, packed or not: [pages, page_size, kv_heads, head_dim]
-  kV,           // as k, with head_dim_v
+  kV,           // as k, with head_dim_v; absent with shared_kv
   kOut,         // as q, with head_dim_v
   kLse,         // fp32 [batch, heads, seq_len]; packed: [heads, total_tokens]. Natural log;
                 // minus infinity for a row that sees no key, whose output is 0
@@ -42,6 +42,8 @@ enum Slot : std::uint8_t {
   kDV,
   kDMask,   // mask_grad: fp32, contiguous
   kDSinks,  // sinks: fp32
+  kKScale,  // fp8_cache: fp32 [1] or [kv_heads]
+  kVScale,
 };
 
 // What a dense mask holds. An additive one has the inputs' dtype.
@@ -62,7 +64,7 @@ enum Scalar : std::uint8_t {
 };
 
 inline constexpr int kMaxHeads = 4096;
-inline constexpr int kMaxHeadDim = 256;
+inline constexpr int kMaxHeadDim = 576, kMaxHeadDimV = 512;
 // Up to this many queries a sequence, a call is bound by reading its keys.
 inline constexpr int kMostDecodedQueries = 16;
 // Positions add two lengths and a window, in an int.
@@ -89,6 +91,9 @@ struct Shape {
   // Whether a launch lists each tile's KV blocks first.
   [[nodiscard]] bool is_listed() const { return mask != MaskKind::none || has_blocks(); }
   [[nodiscard]] DType mask_dtype() const;
+  // Whether only the device knows how many keys each sequence has.
+  [[nodiscard]] bool has_lengths() const { return kv_lens || packed || key_mask; }
+  [[nodiscard]] DType kv_dtype() const { return fp8_cache ? DType::fp8 : dtype; }
   // Whether the host knows that every tile sees the same keys.
   [[nodiscard]] bool has_equal_tiles() const;
 
@@ -104,14 +109,16 @@ struct Shape {
   int window;  // 0: none
   bool lse, key_mask;
   bool kv_lens;   // also true when paged
-  int page_size;  // 0: not paged; else a power of two from 16
+  int page_size;  // 0: not paged
   bool packed;    // the key `packed`, which needs the key `total_tokens`
   int total_tokens;
   int total_kv_tokens;  // by default total_tokens; unused when paged
   MaskKind mask;
   bool block_mask, block_lists;
   int block_m, block_n;
-  bool dropout;
+  bool dropout, fp8_cache;
+  bool shared_kv;              // v is the first channels of k
+  bool deterministic;          // no bit depends on timing, or on a sequence's batch mates
   const UserVariant* variant;  // null without one, or if its source is not on this machine
 };
 

@@ -132,8 +132,10 @@ void Binding::bind_keys(const Arguments& arguments) {
   const TensorView& k = arguments.tensors[kK];
   const TensorView& v = arguments.tensors[kV];
   const auto expect = [&](auto... sizes) {
-    expect_tensor("k", k, shape.dtype, {sizes..., shape.kv_heads, shape.head_dim}, kAlignment);
-    expect_tensor("v", v, shape.dtype, {sizes..., shape.kv_heads, shape.head_dim_v}, kAlignment);
+    expect_tensor("k", k, shape.kv_dtype(), {sizes..., shape.kv_heads, shape.head_dim}, kAlignment);
+    if (shape.shared_kv) return;
+    expect_tensor("v", v, shape.kv_dtype(), {sizes..., shape.kv_heads, shape.head_dim_v},
+                  kAlignment);
   };
   if (shape.page_size > 0) {
     expect(k.shape[0], shape.page_size);
@@ -154,7 +156,11 @@ void Binding::bind_keys(const Arguments& arguments) {
   expect_apart({"out", &arguments.tensors[kOut]},
                {{"q", &arguments.tensors[kQ]}, {"k", &k}, {"v", &v}});
   parameters.k = rows_of(k);
-  parameters.v = rows_of(v);
+  parameters.v = rows_of(shape.shared_kv ? k : v);
+  if (shape.fp8_cache) {
+    parameters.k_scale = head_scales("k_scale", arguments.tensors[kKScale], shape.kv_heads);
+    parameters.v_scale = head_scales("v_scale", arguments.tensors[kVScale], shape.kv_heads);
+  }
 }
 
 void Binding::bind_extras(const Arguments& arguments) {

@@ -28,7 +28,7 @@ ErrorLimit limit_of(Precision precision) {
 Problem small_problem(const Problem& problem, const Config& settings, const Gpu& gpu) {
   constexpr int kMostKeySlots = 1 << 16;
   const Shape family(problem);
-  const bool decodes = launcher_of(settings) == Launcher::split_kv;
+  const bool decodes = settings.parameters.contains("fill");  // and so splits its keys
   const int resident = settings.parameters.contains("ctas_per_sm") ? settings.at("ctas_per_sm") : 1;
   const int rows = gpu.sm_count * resident * settings.at("tile_m") * 5 / 4;
   const int rows_per_query = kBatch * family.group_size();
@@ -122,6 +122,7 @@ void make_up_inputs(CheckCase& made) {
   made.scalars[kMaxSeqLen] = shape.seq_len;
   made.scalars[kMaxKvLen] = kKeys;
   made.scalars[kDropoutP] = 0.25;
+  made.ranges[kKScale] = made.ranges[kVScale] = {0.5, 1.25};
 }
 
 CheckCase check_case_of(const Problem& problem, const Config& settings, const Gpu& gpu) {
@@ -141,7 +142,7 @@ kernel::AttentionReferenceParameters reference_parameters(const Binding& bound,
   const Shape& family = bound.shape;
   return {.q = elements_of(tensors[kQ]),
           .k = elements_of(tensors[kK]),
-          .v = elements_of(tensors[kV]),
+          .v = elements_of(tensors[family.shared_kv ? kK : kV]),
           .out = elements_of(tensors[kOut]),
           .lse = static_cast<float*>(tensors[kLse].data),
           .cu_seqlens_q = integers(kCuSeqlensQ),
@@ -170,7 +171,17 @@ kernel::AttentionReferenceParameters reference_parameters(const Binding& bound,
           .block_m = family.block_m,
           .block_n = family.block_n,
           .dropout = bound.parameters.dropout,
-          .variants = bound.parameters.variants};
+          .variants = bound.parameters.variants,
+          .k_scale = bound.parameters.k_scale,
+          .v_scale = bound.parameters.v_scale,
+          .v_row_stride = family.shared_kv ? family.head_dim : family.head_dim_v};
+}
+
+Prelude reference_prelude(const Shape& family) {
+  Prelude prelude = prelude_of(family.options, family.variant);
+  const bool is_wide = std::max(family.head_dim, family.head_dim_v) > 256;
+  prelude.text += fmt::format("#define TW_CHANNELS_PER_LANE {}\n", is_wide ? kMaxHeadDim / 32 : 8);
+  return prelude;
 }
 
 ReferenceKernel reference_kernel_of(const Shape& family, const Gpu& gpu) {
@@ -181,8 +192,7 @@ ReferenceKernel reference_kernel_of(const Shape& family, const Gpu& gpu) {
         reference_parameters(Binding(family, narrow), call);
     kernel.launch(std::int64_t{32} * parameters.tokens * parameters.heads, &parameters, stream);
   };
-  return builtin_reference(
-      check_source("attention", gpu, prelude_of(family.options, family.variant)), launch);
+  return builtin_reference(check_source("attention", gpu, reference_prelude(family)), launch);
 }
 
 }  // namespace tilewright::attention

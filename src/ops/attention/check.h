@@ -18,6 +18,7 @@ kernel::AttentionReferenceParameters reference_parameters(const Binding& bound,
 // See Op::check_case. `settings` holds all that the cubin was compiled with.
 CheckCase check_case_of(const Problem& problem, const Config& settings, const Gpu& gpu);
 
+Prelude reference_prelude(const Shape& family);
 ReferenceKernel reference_kernel_of(const Shape& family, const Gpu& gpu);
 
 }  // namespace tilewright::attention

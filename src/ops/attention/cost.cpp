@@ -24,8 +24,22 @@ Work work_of(const Shape& shape) {
                                  ? shape.total_kv_tokens
                                  : 1.0 * shape.batch * shape.kv_len;
   const int channels = shape.head_dim + shape.head_dim_v;
+  const int key_bytes =
+      dtype_bytes(shape.kv_dtype()) * (shape.shared_kv ? shape.head_dim : channels);
   return {.operations = 2 * tokens * shape.heads * keys_seen(shape) * channels,
-          .bytes = 2 * (tokens * shape.heads + stored_keys * shape.kv_heads) * channels};
+          .bytes = 2 * tokens * shape.heads * channels + stored_keys * shape.kv_heads * key_bytes};
+}
+
+int skewed_length(const Shape& shape) {
+  return std::max(shape.kv_len / 8, std::min(shape.seq_len, shape.kv_len));
+}
+
+Work timed_work_of(const Shape& shape) {
+  const Work even = work_of(shape);
+  if (!shape.kv_lens) return even;
+  const double skewed =
+      (1 + (shape.batch - 1.0) * skewed_length(shape) / shape.kv_len) / shape.batch;
+  return {.operations = even.operations * (1 + skewed) / 2, .bytes = even.bytes * (1 + skewed) / 2};
 }
 
 double cost_of_other_sizes(const Shape& wanted, const Shape& tuned) {

@@ -15,6 +15,11 @@ double keys_seen(const Shape& shape);
 
 Work work_of(const Shape& shape);
 
+// With kv_lens, every other timed call has one full sequence, and the rest of this length.
+int skewed_length(const Shape& shape);
+// The mean of those calls and the even ones.
+Work timed_work_of(const Shape& shape);
+
 // In fractions of the run time: a little for each doubling of a size, since other tiles may then be
 // better.
 double cost_of_other_sizes(const Shape& wanted, const Shape& tuned);

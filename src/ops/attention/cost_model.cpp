@@ -62,7 +62,8 @@ struct Cta {
     has_queries_in_registers = setting("q_in_registers", 1) != 0;
     registers =
         strips * (v_channels / 2 + keys / 2 + (has_queries_in_registers ? query_registers : 0)) +
-        (is_quantized ? 8 * strips + keys * 3 / 8 + 34 : 62);
+        (is_quantized ? 8 * strips + keys * 3 / 8 + 34 : 62) -
+        (v_channels > 256 ? v_channels / 4 : 0);
     const double by_registers =
         kRegistersPerSm / (32 * warps * (registers + (shape.has_equal_tiles() ? 0 : 16)));
     const double by_memory = (gpu.shared_bytes + kReservedBytes) /
@@ -91,15 +92,47 @@ bool has_heavy_scores(const Shape& shape) {
   return shape.mask > MaskKind::boolean || (!shape.has_blocks() && shape.uses("variant"));
 }
 
+// Two warps of a portable template each work out a wide head's scores.
+double cost_of_slices(const Shape& shape) { return shape.head_dim_v > 256 ? 2 : 1; }
+
+// Only the device knows how the lengths differ. Where the longest has far more keys than most have
+// queries, its few tiles would hold up the rest.
+double cost_of_plan(const Shape& shape, const Config& config) {
+  const auto found = config.parameters.find("balanced");
+  if (found == config.parameters.end() || found->second == 0) return 1;
+  const double queries = static_cast<double>(shape.tokens()) / shape.batch;
+  return shape.kv_len >= std::max(1024.0, std::min(8 * queries, 2.0 * shape.seq_len)) ? 0.6 : 1.1;
+}
+
+// The template hopper_wide, whose few configs differ in little but their blocks' size.
+double wide_clocks(const Shape& shape, const Config& config, const Gpu& gpu) {
+  constexpr double kLaunch = 8000, kOperationsPerClock = 3000;
+  const Work work = work_of(shape);
+  const double rows = std::min(1.0 * shape.seq_len * shape.group_size(), 64.0);
+  const double busy = std::max(work.operations * 64 / rows / kOperationsPerClock,
+                               work.bytes / memory_bytes_of(gpu));
+  const double slowdown = 1 + 16.0 / config.at("keys") - 0.02 * config.at("stages") +
+                          0.001 * config.at("held_steps") +
+                          0.005 * std::abs(config.at("ahead") - 2);
+  return (kLaunch + busy / std::max(gpu.sm_count, 2)) * slowdown * 0.8;
+}
+
 // ptxas spills these for some targets or features, which no one card's times can show.
 bool may_spill(const Shape& shape, const Config& config, const Gpu& gpu) {
-  if (launcher_of(config) == Launcher::split_kv) return false;
+  if (launcher_of(config) == Launcher::split_kv || config.parameters.contains("held_steps"))
+    return false;
   const Cta cta(shape, config, gpu);
   if (!cta.is_wgmma) return cta.registers > 224;
   if (has_heavy_scores(shape) && (!cta.overlaps || cta.channels <= 64)) return false;
   const bool is_tight = cta.warps == 12 || cta.free_registers < 8;
   return is_tight && !shape.uses_only({"causal", "top_left", "lse", "kv_lens", "page_size",
-                                       "packed", "head_dim_v"});
+                                       "packed", "head_dim_v", "shared_kv", "deterministic"});
+}
+
+// Of a sequence. Where prompts are mixed with single tokens, the prompts are the arithmetic.
+double usual_queries(const Shape& shape) {
+  const double mean = static_cast<double>(shape.tokens()) / shape.batch;
+  return !shape.is_decoding() && shape.seq_len > 8 * mean ? shape.seq_len : mean;
 }
 
 class Model {
@@ -112,8 +145,8 @@ class Model {
         score_factor_(has_heavy_scores(shape) ? 2 : 1),
         sms_(std::max(gpu.sm_count, 2)),
         memory_bytes_(memory_bytes_of(gpu) * sms_),
-        queries_(static_cast<double>(shape.tokens()) / shape.batch),
-        batch_heads_(1.0 * shape.batch * shape.heads / cta_.pack),
+        queries_(usual_queries(shape)),
+        batch_heads_(static_cast<double>(shape.tokens()) / queries_ * shape.heads / cta_.pack),
         row_tiles_(std::ceil(queries_ * cta_.pack / (cta_.rows * cta_.cluster))) {}
 
   [[nodiscard]] double tiled_call() const {
@@ -137,7 +170,8 @@ class Model {
 
     const double arithmetic =
         costs_.decode_step +
-        cta_.keys * (costs_.decode_key + costs_.decode_element * cta_.channels);
+        cta_.keys * (costs_.decode_key +
+                     costs_.decode_element * cta_.channels * (shape_.fp8_cache ? 2 : 1));
     const double waiting = costs_.decode_latency * 2 / (cta_.buffers - 1);
     const double copying = at_once * 2 * cta_.keys * key_bytes() * costs_.decode_copied_byte;
     const double step = together(arithmetic * std::max(1.0, at_once * cta_.warps / 4),
@@ -295,16 +329,18 @@ bool is_fitted_for(const Shape& shape, const Gpu& gpu) {
 
 double expected_clocks(const Shape& shape, const Config& config, const Gpu& gpu,
                        const Costs& costs) {
+  if (config.parameters.contains("held_steps")) return wide_clocks(shape, config, gpu);
   const Model model(shape, config, gpu, costs);
-  return launcher_of(config) == Launcher::split_kv
-             ? model.split_call(config.at("fill"), config.at("admits_early") != 0)
-             : model.tiled_call();
+  return cost_of_slices(shape) *
+         (launcher_of(config) == Launcher::split_kv
+              ? model.split_call(config.at("fill"), config.at("admits_early") != 0)
+              : model.tiled_call());
 }
 
 double expected_clocks(const Shape& shape, const Config& config, const Gpu& gpu) {
   static constexpr Costs kFitted;
   constexpr double kCostOfSpilling = 1.3;
-  return expected_clocks(shape, config, gpu, kFitted) *
+  return expected_clocks(shape, config, gpu, kFitted) * cost_of_plan(shape, config) *
          (may_spill(shape, config, gpu) ? kCostOfSpilling : 1);
 }
 

@@ -70,7 +70,9 @@ class AttentionOp final : public PassOp {
     return buffers_of(Shape(problem));
   }
 
-  [[nodiscard]] Work work(const Problem& problem) const override { return work_of(Shape(problem)); }
+  [[nodiscard]] Work work(const Problem& problem) const override {
+    return timed_work_of(Shape(problem));
+  }
 
   [[nodiscard]] std::string_view precision(const Config& config) const override {
     return name_of(kept_by(config));

@@ -107,6 +107,11 @@ void add_dropout_seed(const Shape& /*shape*/, Buffers& all) {
   all.push_back({kDropoutSeed, "dropout_seed", DType::int64, {1}});
 }
 
+void add_scales(const Shape& s, Buffers& all) {
+  all.push_back({kKScale, "k_scale", DType::fp32, {s.kv_heads}});
+  all.push_back({kVScale, "v_scale", DType::fp32, {s.kv_heads}});
+}
+
 std::string variant_file(std::string_view name) {
   return fmt::format("attention/variants/{}.cuh", name);
 }
@@ -164,6 +169,9 @@ std::span<const Option> all_options() {
        .keeps_tiles_equal = true,
        .add_buffers = add_user_tensors},
       {.key = flag_key("dropout"), .keeps_tiles_equal = true, .add_buffers = add_dropout_seed},
+      {.key = flag_key("fp8_cache"), .add_buffers = add_scales},
+      {.key = flag_key("shared_kv"), .keeps_tiles_equal = true},
+      {.key = flag_key("deterministic"), .keeps_tiles_equal = true},
   };
   return options;
 }

@@ -1,7 +1,6 @@
 #include "ops/attention/pass_op.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "core/error.h"
@@ -12,8 +11,6 @@
 
 namespace tilewright::attention {
 namespace {
-
-constexpr int kSmallestPage = 16;
 
 void check_packing(const Shape& shape) {
   if (!shape.packed) {
@@ -87,9 +84,10 @@ std::vector<Buffer> buffers_of(const Shape& s) {
     return axes;
   };
   std::vector<Buffer> all{{kQ, "q", s.dtype, with(queries, s.head_dim)},
-                          {kK, "k", s.dtype, with(keys, s.head_dim)},
-                          {kV, "v", s.dtype, with(keys, s.head_dim_v)},
+                          {kK, "k", s.kv_dtype(), with(keys, s.head_dim)},
+                          {kV, "v", s.kv_dtype(), with(keys, s.head_dim_v)},
                           {kOut, "out", s.dtype, with(queries, s.head_dim_v), true}};
+  if (s.shared_kv) all.erase(all.begin() + kV);
   for_each_option(s.options, [&](const Option& option) {
     if (option.add_buffers != nullptr) option.add_buffers(s, all);
     if (!option.variant || !option.variant->tensor) return;
@@ -143,17 +141,20 @@ void PassOp::check(const Problem& problem) const {
   const Shape shape(problem);
   for (const auto& [name, size] :
        {std::pair("head_dim", shape.head_dim), std::pair("head_dim_v", shape.head_dim_v)}) {
-    if (size % 8 != 0)
-      throw Error(ErrorKind::unsupported, "{} must be a multiple of 8, not {}", name, size);
+    if (const int unit = shape.fp8_cache ? 16 : 8; size % unit != 0)
+      throw Error(ErrorKind::unsupported, "{} must be a multiple of {}, not {}", name, unit, size);
   }
   if (shape.heads % shape.kv_heads != 0) {
     throw Error(ErrorKind::usage, "heads ({}) must be a multiple of kv_heads ({})", shape.heads,
                 shape.kv_heads);
   }
-  if (shape.page_size != 0 && (shape.page_size < kSmallestPage ||
-                               !std::has_single_bit(static_cast<unsigned>(shape.page_size)))) {
-    throw Error(ErrorKind::unsupported, "page_size must be a power of two from {}, not {}",
-                kSmallestPage, shape.page_size);
+  if (shape.head_dim_v > kMaxHeadDimV) {
+    throw Error(ErrorKind::unsupported, "head_dim_v must be at most {}, not {}", kMaxHeadDimV,
+                shape.head_dim_v);
+  }
+  if (shape.shared_kv && shape.head_dim_v > shape.head_dim) {
+    throw Error(ErrorKind::usage, "with shared_kv, v is a part of k, so head_dim_v is at most {}",
+                shape.head_dim);
   }
   if (shape.top_left && !shape.causal && shape.window == 0) {
     throw Error(ErrorKind::usage, "top_left aligns a mask, so it needs causal=1 or a window");
@@ -181,9 +182,11 @@ Parameters PassOp::constants(const Problem& problem) const {
                  {"power_of_two_in_group", group_size & -group_size},
                  {"fp16", shape.dtype == DType::fp16},
                  {"page_size", shape.page_size},
+                 {"power_of_two_in_page", shape.page_size & -shape.page_size},
                  {"mask_bytes", shape.uses("mask") ? dtype_bytes(shape.mask_dtype()) : 0},
                  {"block_m", shape.block_m},
                  {"block_n", shape.block_n},
+                 {"has_lengths", shape.has_lengths()},
                  {"has_blocks", shape.has_blocks()},
                  {"block_rows", grain_of(shape.block_m)},
                  {"block_keys", grain_of(shape.block_n)},

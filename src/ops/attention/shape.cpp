@@ -34,6 +34,9 @@ Shape::Shape(const Problem& problem)
       block_m(problem.size("block_m", kUsualBlockSide)),
       block_n(problem.size("block_n", kUsualBlockSide)),
       dropout(problem.flag("dropout")),
+      fp8_cache(problem.flag("fp8_cache")),
+      shared_kv(problem.flag("shared_kv")),
+      deterministic(problem.flag("deterministic")),
       variant(problem.values.contains("variant") ? find_variant(problem.text("variant"))
                                                  : nullptr) {}
 

@@ -8,6 +8,8 @@
 namespace tilewright::attention {
 namespace {
 
+constexpr std::int64_t kDecodedKeys = 4096;
+
 // In the order of the size keys.
 enum Index : std::uint8_t { kBatch, kSeqLen, kKvLen, kTotalTokens, kTotalKvTokens };
 
@@ -50,8 +52,24 @@ Shape with_sizes_of(const Shape& family, const Arguments& arguments) {
 AttentionSizes::AttentionSizes(const Keys& keys, const Problem& family)
     : SizeReader(keys, family), family_(SizeReader::problem({})) {}
 
-CallSizes AttentionSizes::of_call(const Arguments& arguments) const {
+CallSizes AttentionSizes::true_sizes(const Arguments& arguments) const {
   return sizes_of(with_sizes_of(family_, arguments));
+}
+
+// Configs differ in their bits, so a deterministic call's is chosen as if for a usual batch.
+CallSizes AttentionSizes::of_call(const Arguments& arguments) const {
+  const CallSizes sizes = true_sizes(arguments);
+  if (!family_.deterministic) return sizes;
+  if (family_.packed) return mixed_step();
+  const std::int64_t queries = sizes[kSeqLen];
+  if (queries <= kMostDecodedQueries) return {16, queries, kDecodedKeys};
+  return {2, queries, queries};
+}
+
+// A serving engine's: a chunk of a prompt, and sequences that decode.
+CallSizes AttentionSizes::mixed_step() const {
+  constexpr std::int64_t kTokens = 544;
+  return {32, 512, 2 * kDecodedKeys, kTokens, family_.page_size > 0 ? kTokens : 16 * kDecodedKeys};
 }
 
 void AttentionSizes::check(const Arguments& arguments) const {
@@ -77,8 +95,9 @@ std::optional<std::size_t> AttentionSizes::growing(const CallSizes& sizes) const
 
 // The longest come first, since their configs serve short problems better than the reverse.
 std::vector<CallSizes> AttentionSizes::typical() const {
-  constexpr std::int64_t kDecodedKeys = 4096;
   std::vector<CallSizes> all;
+  if (family_.packed) all.push_back(mixed_step());
+  if (family_.packed && family_.deterministic) return all;
   for (const std::int64_t queries : {16384, 4096, 1536, 512, 160, 48, 16, 8, 4, 1}) {
     for (const std::int64_t batch : {1, 16}) {
       const std::int64_t keys = queries <= kMostDecodedQueries ? kDecodedKeys : queries;

@@ -11,7 +11,7 @@ class AttentionSizes : public SizeReader {
  public:
   AttentionSizes(const Keys& keys, const Problem& family);
 
-  [[nodiscard]] CallSizes of_call(const Arguments& arguments) const final;
+  [[nodiscard]] CallSizes of_call(const Arguments& arguments) const override;
   void check(const Arguments& arguments) const override;
   [[nodiscard]] CallSizes of_problem(const Problem& problem) const final;
   [[nodiscard]] Problem problem(const CallSizes& sizes) const final;
@@ -19,7 +19,12 @@ class AttentionSizes : public SizeReader {
   [[nodiscard]] std::vector<CallSizes> typical() const override;
   [[nodiscard]] CallSizes end_of_range(const CallSizes& sizes) const final;
 
+ protected:
+  [[nodiscard]] CallSizes true_sizes(const Arguments& arguments) const;
+
  private:
+  [[nodiscard]] CallSizes mixed_step() const;
+
   Shape family_;
 };
 

@@ -9,7 +9,7 @@
 namespace tilewright::attention {
 namespace {
 
-constexpr int kLaunchVersion = 3;
+constexpr int kLaunchVersion = 4;
 
 struct Declared {
   Launcher launcher;

@@ -16,9 +16,7 @@ Value value_of(const Key& key, const Problem& problem) {
   return key.fallback.value_or(key.choices.empty() ? Value(key.least) : key.choices.front().name);
 }
 
-bool is_dtype(const Choice& choice) {
-  return std::ranges::count(names_of(DType{}), choice.name) != 0;
-}
+bool is_dtype(const Choice& choice) { return std::ranges::count(kDTypeNames, choice.name) != 0; }
 
 }  // namespace
 

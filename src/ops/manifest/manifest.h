@@ -19,6 +19,10 @@
 // What a user's manifest says, once it has been checked: see docs/manifests.md.
 namespace tilewright::manifest {
 
+// Those that a manifest's tensors and scalars may have.
+inline constexpr std::array<std::string_view, 6> kDTypeNames{"bf16",  "fp16",  "fp32",
+                                                             "int32", "int64", "bool"};
+
 inline constexpr std::size_t kMaxArguments = 32;
 
 enum class Role : std::uint8_t { input, output, inout };

@@ -87,7 +87,7 @@ std::optional<Choice> dtype_choice(const std::string& word) {
   for (const Choice& choice : dtype_key({DType::bf16, DType::fp16, DType::fp32}).choices) {
     if (choice.name == word || std::ranges::count(choice.aliases, word) != 0) return choice;
   }
-  if (std::ranges::count(names_of(DType{}), word) == 0) return std::nullopt;
+  if (std::ranges::count(kDTypeNames, word) == 0) return std::nullopt;
   return Choice{word};
 }
 
@@ -219,7 +219,7 @@ class Reader {
       const std::optional<Choice> dtype = dtype_choice(tensor.dtype);
       if (!dtype) {
         field.at("dtype").refuse(fmt::format("one of {}, or a constant with those for choices",
-                                             fmt::join(names_of(DType{}), ", ")));
+                                             fmt::join(kDTypeNames, ", ")));
       }
       tensor.dtype = dtype->name;
     }

@@ -83,6 +83,47 @@ void bind_norm(const Shape& family, const Arguments& arguments, kernel::RotaryPa
   p.weight_offset = static_cast<float>(arguments.scalars[kWeightOffset]);
 }
 
+kernel::AppendParameters bind_append(const Shape& family, const Arguments& arguments) {
+  const auto& tensors = arguments.tensors;
+  const std::int64_t batch = tensors[kQ].shape[0], seq_len = tensors[kQ].shape[1];
+  const std::int64_t pages = tensors[kKCache].shape[0], page_size = tensors[kKCache].shape[1];
+  const auto cache = [&](const char* name, Slot slot, const char* scale_name, Slot scale,
+                         int channels) {
+    const DType dtype = family.cache_dtype();
+    expect_tensor(name, tensors.at(slot), dtype, {pages, page_size, family.kv_heads, channels},
+                  alignment(family, dtype));
+    expect_writable(name, tensors.at(slot));
+    expect_apart({name, &tensors.at(slot)},
+                 {{"q", &tensors[kQ]}, {"k", &tensors[kK]}, {"v", &tensors[kV]}});
+    return kernel::Cache{rows_of(tensors.at(slot)),
+                         family.fp8_cache
+                             ? head_scales(scale_name, tensors.at(scale), family.kv_heads)
+                             : kernel::HeadScales{}};
+  };
+
+  kernel::AppendParameters p{};
+  p.keys = cache("k_cache", kKCache, "k_scale", kKScale, family.head_dim);
+  if (family.head_dim_v > 0) {
+    expect_tensor("v", tensors[kV], family.dtype,
+                  {batch, seq_len, family.kv_heads, family.head_dim_v},
+                  alignment(family, family.dtype));
+    p.v = rows_of(tensors[kV]);
+    p.values = cache("v_cache", kVCache, "v_scale", kVScale, family.head_dim_v);
+    expect_apart({"v_cache", &tensors[kVCache]}, {{"k_cache", &tensors[kKCache]}});
+  }
+  const TensorView& slots = tensors[kSlots];
+  expect_tensor("slots", slots, slots.dtype == DType::int32 ? DType::int32 : DType::int64,
+                {batch, seq_len});
+  p.slots = elements_of(slots);
+  p.slots_stride = slots.strides[0];
+  p.slot_count = pages * page_size;
+  if (p.slot_count > kMaxSize) {
+    throw Error(ErrorKind::usage, "k_cache has {} slots; the limit is {}", p.slot_count, kMaxSize);
+  }
+  p.page_size = kernel::Divisor::of(std::max(1, static_cast<int>(page_size)));
+  return p;
+}
+
 }  // namespace
 
 void check_norm_scalars(const Arguments& arguments) {
@@ -97,7 +138,7 @@ void check_norm_scalars(const Arguments& arguments) {
 
 int widest_vector(const Shape& family) {
   return std::gcd(kVectorBytes / dtype_bytes(family.dtype),
-                  std::gcd(family.head_dim, family.rotary_dim));
+                  std::gcd(std::gcd(family.head_dim, family.head_dim_v), family.rotary_dim));
 }
 
 void check_tokens(std::int64_t tokens) {
@@ -136,8 +177,10 @@ kernel::RotaryParameters bind(const Shape& family, const Arguments& arguments) {
   p.q_out = family.in_place ? p.q : turned("q_out", kQOut, family.heads, true);
   if (family.kv_heads > 0) {
     p.k = turned("k", kK, family.kv_heads, family.in_place);
-    p.k_out = family.in_place ? p.k : turned("k_out", kKOut, family.kv_heads, true);
+    if (!family.append)
+      p.k_out = family.in_place ? p.k : turned("k_out", kKOut, family.kv_heads, true);
   }
+  if (family.append) p.append = bind_append(family, arguments);
   expect_outputs_apart(family, arguments);
   bind_shared(family, arguments, tensors[kQ], p);
   return p;

@@ -9,6 +9,9 @@ namespace tilewright::rotary {
 // This holds for weights near 1, and inputs and tables that are normal.
 ErrorLimit error_limit_of(const Shape& family);
 
+// In FP8, such a rounding can move a key to the next code. This holds for scales from 1.
+ErrorLimit cache_limit_of(const Shape& family);
+
 // See Op::check_case.
 CheckCase check_case_of(const Problem& problem);
 

@@ -34,11 +34,16 @@ Keys keys_of(Pass pass) {
       flag_key("complex_tables"),
       {.name = "norm", .choices = {{"none"}, {"rms"}, {"layer"}}, .fallback = "none"},
       flag_key("across_heads"),
-      flag_key("rounds_twice"),
   };
   if (pass == Pass::backward) {
-    std::erase_if(
-        keys, [](const Key& key) { return key.name == "in_place" || key.name == "rounds_twice"; });
+    std::erase_if(keys, [](const Key& key) { return key.name == "in_place"; });
+  } else {
+    keys.insert(
+        keys.end(),
+        {flag_key("rounds_twice"),
+         flag_key("append"),
+         flag_key("fp8_cache"),
+         {.name = "head_dim_v", .least = 0, .most = kMaxHeadDim, .fallback = std::int64_t{0}}});
   }
   return Keys(std::move(keys));
 }
@@ -49,8 +54,8 @@ void check_tables(const Problem& problem, const Shape& shape) {
                 "complex_tables have a column for each pair, so they are not wide_tables");
   }
   if (shape.rotary_dim > 0) return;
-  if (shape.norm == Norm::none)
-    throw Error(ErrorKind::usage, "rotary_dim can be 0 only with a norm");
+  if (shape.norm == Norm::none && !shape.append)
+    throw Error(ErrorKind::usage, "rotary_dim can be 0 only with a norm, or with append");
   for (const char* flag :
        {"fp32_tables", "interleaved", "position_ids", "wide_tables", "complex_tables"}) {
     if (problem.flag(flag)) throw Error(ErrorKind::usage, "{} needs a rotary_dim above 0", flag);
@@ -64,6 +69,15 @@ void check_norm(const Shape& shape) {
   if (const int width = shape.norm_width(std::max(shape.heads, shape.kv_heads));
       width > kMaxHeadDim) {
     throw Error(ErrorKind::usage, "a norm takes at most {} channels, not {}", kMaxHeadDim, width);
+  }
+}
+
+void check_append(const Shape& shape) {
+  if (!shape.append && (shape.fp8_cache || shape.head_dim_v > 0)) {
+    throw Error(ErrorKind::usage, "fp8_cache and head_dim_v need append=1");
+  }
+  if (shape.append && (shape.in_place || shape.kv_heads == 0)) {
+    throw Error(ErrorKind::usage, "append needs kv_heads above 0, and does not go with in_place");
   }
 }
 
@@ -103,6 +117,7 @@ void PassOp::check(const Problem& problem) const {
   }
   check_tables(problem, shape);
   check_norm(shape);
+  check_append(shape);
 }
 
 Parameters PassOp::constants(const Problem& problem) const {
@@ -124,6 +139,9 @@ Parameters PassOp::constants(const Problem& problem) const {
           {"centres", shape.norm == Norm::layer},
           {"across_heads", shape.across_heads},
           {"rounds_twice", shape.rounds_twice},
+          {"append", shape.append},
+          {"fp8_cache", shape.fp8_cache},
+          {"head_dim_v", shape.head_dim_v},
           {"widest_vector", widest_vector(shape)}};
 }
 

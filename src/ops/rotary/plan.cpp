@@ -14,12 +14,18 @@ class RotaryPlan final : public Plan {
         bind_(binder),
         threads_(settings.at("threads")),
         threads_per_token_(settings.at("threads_per_token")),
+        values_per_token_(family.kv_heads * family.head_dim_v / settings.at("vector")),
         module_(cubin),
         kernel_(module_, "rotary", {.threads = threads_}, gpu) {}
 
   void launch(const Arguments& arguments, Scratch /*scratch*/, CUstream stream) const override {
     kernel::RotaryParameters parameters = bind_(family_, arguments);
-    const std::int64_t ctas = (parameters.tokens * threads_per_token_ + threads_ - 1) / threads_;
+    const auto ctas_for = [&](std::int64_t each) {
+      return (parameters.tokens * each + threads_ - 1) / threads_;
+    };
+    const std::int64_t turning = ctas_for(threads_per_token_),
+                       ctas = turning + ctas_for(values_per_token_);
+    parameters.append.first_value_cta = static_cast<int>(turning);
     if (ctas > INT32_MAX) {
       throw Error(ErrorKind::usage, "{} tokens are too many for one launch", parameters.tokens);
     }
@@ -30,7 +36,7 @@ class RotaryPlan final : public Plan {
   Shape family_;
   Binder bind_;
   int threads_;
-  std::int64_t threads_per_token_;
+  std::int64_t threads_per_token_, values_per_token_;
   cuda::Module module_;
   cuda::Kernel kernel_;
 };

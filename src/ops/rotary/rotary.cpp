@@ -13,6 +13,20 @@ namespace {
 
 constexpr int kLaunchVersion = 2;
 
+// A tuning's cache has a page for each sequence, and no slot to spare.
+void add_cache_buffers(const Shape& shape, std::vector<Buffer>& all) {
+  const auto heads_of = [&](int channels) {
+    return std::vector<std::int64_t>{shape.batch, shape.seq_len, shape.kv_heads, channels};
+  };
+  all.push_back({kSlots, "slots", DType::int32, {shape.batch, shape.seq_len}});
+  all.push_back({kKCache, "k_cache", shape.cache_dtype(), heads_of(shape.head_dim), true});
+  if (shape.fp8_cache) all.push_back({kKScale, "k_scale", DType::fp32, {shape.kv_heads}});
+  if (shape.head_dim_v == 0) return;
+  all.push_back({kV, "v", shape.dtype, heads_of(shape.head_dim_v)});
+  all.push_back({kVCache, "v_cache", shape.cache_dtype(), heads_of(shape.head_dim_v), true});
+  if (shape.fp8_cache) all.push_back({kVScale, "v_scale", DType::fp32, {shape.kv_heads}});
+}
+
 class RotarySizes final : public TokenSizes {
  public:
   using TokenSizes::TokenSizes;
@@ -52,7 +66,8 @@ class RotaryOp final : public PassOp {
     const auto add_turned = [&](Slot in, Slot out, const std::string& name, int heads) {
       const std::vector<std::int64_t> sizes{shape.batch, shape.seq_len, heads, shape.head_dim};
       all.push_back({in, name, shape.dtype, sizes, shape.in_place});
-      if (!shape.in_place) all.push_back({out, name + "_out", shape.dtype, sizes, true});
+      if (!shape.in_place && !(shape.append && in == kK))
+        all.push_back({out, name + "_out", shape.dtype, sizes, true});
       if (shape.norm == Norm::none) return;
       const std::vector<std::int64_t> width{shape.norm_width(heads)};
       all.push_back({in == kQ ? kQNorm : kKNorm, name + "_norm", shape.dtype, width});
@@ -61,6 +76,7 @@ class RotaryOp final : public PassOp {
     };
     add_turned(kQ, kQOut, "q", shape.heads);
     if (shape.kv_heads > 0) add_turned(kK, kKOut, "k", shape.kv_heads);
+    if (shape.append) add_cache_buffers(shape, all);
     std::ranges::copy(table_buffers(shape), std::back_inserter(all));
     return all;
   }
@@ -70,8 +86,9 @@ class RotaryOp final : public PassOp {
     const double rows = 1.0 * shape.batch * shape.seq_len * (shape.heads + shape.kv_heads);
     const bool has_norm = shape.norm != Norm::none;
     const int channels = shape.in_place && !has_norm ? 2 * shape.rotary_dim : shape.head_dim;
+    const double values = 1.0 * shape.batch * shape.seq_len * shape.kv_heads * shape.head_dim_v;
     return {.operations = rows * (6 * shape.rotary_dim + (has_norm ? 4 * shape.head_dim : 0)),
-            .bytes = 2 * rows * channels * dtype_bytes(shape.dtype)};
+            .bytes = 2 * (rows * channels + values) * dtype_bytes(shape.dtype)};
   }
 };
 
@@ -94,7 +111,10 @@ Shape::Shape(const Problem& problem)
       complex_tables(problem.flag("complex_tables")),
       norm(parse_name<Norm>(problem.text("norm", "none"), "norm")),
       across_heads(problem.flag("across_heads")),
-      rounds_twice(problem.flag("rounds_twice")) {}
+      rounds_twice(problem.flag("rounds_twice")),
+      append(problem.flag("append")),
+      fp8_cache(problem.flag("fp8_cache")),
+      head_dim_v(problem.size("head_dim_v")) {}
 
 const Op& op() {
   static const RotaryOp instance;

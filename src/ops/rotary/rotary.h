@@ -32,6 +32,14 @@ enum Slot : std::uint8_t {
   kDKNorm,
   kDQBias,
   kDKBias,
+
+  // append: k goes to its cache and not to kKOut, and v to its own.
+  kV,       // [batch, seq_len, kv_heads, head_dim_v]; absent, as its cache is, if head_dim_v is 0
+  kKCache,  // [pages, page_size, kv_heads, head_dim]
+  kVCache,
+  kSlots,   // int32 or int64 [batch, seq_len]
+  kKScale,  // fp8_cache: fp32 [1] or [kv_heads]
+  kVScale,
 };
 
 // Slots of Arguments::scalars.
@@ -47,6 +55,7 @@ struct Shape {
   [[nodiscard]] int table_columns() const {
     return wide_tables || complex_tables ? 2 * rotary_dim : rotary_dim;
   }
+  [[nodiscard]] DType cache_dtype() const { return fp8_cache ? DType::fp8 : dtype; }
   // The channels that are normalised together, in a tensor of so many heads.
   [[nodiscard]] int norm_width(int count) const {
     return across_heads ? count * head_dim : head_dim;
@@ -65,6 +74,8 @@ struct Shape {
   Norm norm;
   bool across_heads;
   bool rounds_twice;  // to the dtype before the weight too, as Llama's code does
+  bool append, fp8_cache;
+  int head_dim_v;  // of the values that are appended; 0 if there are none
 };
 
 const Op& op();

@@ -36,6 +36,10 @@ std::vector<Baseline> attention_baselines(const Problem& problem);
 // errors is steady. All long problems of a family shrink to the same one.
 Problem shrunken(const Problem& problem);
 
+// Skewed lengths where those of attention_inputs() are even, and even ones for a packed batch's
+// keys.
+std::optional<Tensors> with_other_lengths(const attention::Shape& shape, Tensors inputs);
+
 const Harness& attention_harness();
 
 // ---- The backward pass

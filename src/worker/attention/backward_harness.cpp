@@ -51,7 +51,7 @@ Call bind_cudnn(const Shape& shape, const Tensors& inputs) {
 }
 
 bool flash_serves(const Shape& shape) {
-  return shape.uses_only({"causal", "top_left", "window", "packed"}) &&
+  return shape.uses_only({"causal", "top_left", "window", "packed", "deterministic"}) &&
          (!shape.top_left || (shape.seq_len == shape.kv_len && !shape.packed));
 }
 
@@ -108,7 +108,7 @@ class BackwardHarness final : public Harness {
 std::vector<Baseline> backward_baselines(const Problem& problem) {
   const Shape shape(problem);
   std::vector<Baseline> baselines;
-  if (shape.uses_only({"causal", "top_left"}) &&
+  if (shape.uses_only({"causal", "top_left", "deterministic"}) &&
       (!shape.causal || shape.top_left || shape.seq_len == shape.kv_len)) {
     baselines.push_back({"cudnn", std::bind_front(bind_cudnn, shape)});
   }

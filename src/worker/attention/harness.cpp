@@ -35,6 +35,11 @@ class AttentionHarness final : public Harness {
     return {attention::kQ, attention::kK, attention::kV};
   }
 
+  [[nodiscard]] std::optional<Tensors> other_lengths(const Problem& problem,
+                                                     const Tensors& inputs) const override {
+    return with_other_lengths(attention::Shape(problem), inputs);
+  }
+
   [[nodiscard]] std::string_view reference_name() const override { return "sdpa_math_fp32"; }
 
   [[nodiscard]] Tensors reference(const Problem& problem, const Tensors& inputs,

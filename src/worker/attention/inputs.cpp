@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "libtorch/dispatcher.h"
+#include "ops/attention/cost.h"
 #include "ops/attention/options.h"
 #include "ops/attention/user_variant.h"
 #include "worker/attention/attention.h"
@@ -35,9 +36,9 @@ Lengths packed_queries(const Shape& shape) {
   return queries;
 }
 
-// A key for each query if there are enough. Of the rest, the first sequence takes all that it can,
-// and the others share evenly.
-Lengths packed_keys(const Shape& shape, Lengths keys) {
+// A key for each query if there are enough. Of the rest, the first sequence of a skewed batch takes
+// all that it can, and the others share evenly.
+Lengths packed_keys(const Shape& shape, Lengths keys, bool is_skewed = true) {
   for (int& length : keys) length = std::min(length, shape.kv_len);
   if (sum(keys) > shape.total_kv_tokens) std::ranges::fill(keys, 0);
   int left = shape.total_kv_tokens - sum(keys);
@@ -46,7 +47,7 @@ Lengths packed_keys(const Shape& shape, Lengths keys) {
     length += more;
     left -= more;
   };
-  grow(keys.front(), shape.kv_len);
+  if (is_skewed) grow(keys.front(), shape.kv_len);
   while (left > 0 && std::ranges::min(keys) < shape.kv_len) {
     const int share = std::max(1, left / shape.batch);
     for (int& length : keys) grow(length, share);
@@ -159,9 +160,10 @@ void fuse(Tensors& inputs, const Shape& shape) {
   using attention::kK, attention::kQ, attention::kV;
   const bool same_tokens =
       shape.packed ? shape.total_tokens == shape.total_kv_tokens : shape.seq_len == shape.kv_len;
-  if (shape.page_size != 0 || !same_tokens || shape.head_dim != shape.head_dim_v) {
+  if (shape.page_size != 0 || shape.fp8_cache || shape.shared_kv || !same_tokens ||
+      shape.head_dim != shape.head_dim_v) {
     throw Error(ErrorKind::usage,
-                "a fused QKV buffer needs as many keys as queries, one head size, and no pages");
+                "a fused QKV buffer needs as many keys as queries, one head size, and no cache");
   }
   const Tensor fused = torch::cat({inputs[kQ], inputs[kK], inputs[kV]}, -2);
   inputs[kQ] = fused.narrow(-2, 0, shape.heads);
@@ -212,6 +214,12 @@ Tensors attention_inputs(const Problem& problem, const InputOptions& options) {
     const int channels = slot == kK ? shape.head_dim : shape.head_dim_v;
     values =
         draw(slot, {shape.batch, shape.kv_len, shape.kv_heads, channels}, shape, options, random);
+    Tensor& scale = inputs[slot == kK ? kKScale : kVScale];
+    if (shape.fp8_cache) {
+      scale = random.uniform({shape.kv_heads}, 1.0 / 400, 1.0 / 100, {Type::fp32, device})
+                  .mul(values.abs().max());
+      values = torch::call("div.Tensor", values, scale.unsqueeze(1));
+    }
     if (shape.kv_lens) {
       const Tensor unused = torch::arange(0, shape.kv_len, device).ge(inputs[kKvLens].unsqueeze(1));
       values.masked_fill_(unused.view({shape.batch, shape.kv_len, 1, 1}), kNaN);
@@ -221,6 +229,11 @@ Tensors attention_inputs(const Problem& problem, const InputOptions& options) {
     } else if (shape.packed) {
       values = to_packed(values, key_slots);
     }
+    values = values.to(type_of(shape.kv_dtype()));
+  }
+  if (shape.shared_kv) {
+    inputs[kV] = {};
+    inputs[kVScale] = inputs[kKScale];
   }
   if (shape.key_mask) inputs[kKeyMask] = key_mask(shape, options);
   draw_variants(inputs, shape, device, random);
@@ -231,6 +244,21 @@ Tensors attention_inputs(const Problem& problem, const InputOptions& options) {
     inputs.scalars[kDropoutP] = 0.1;
   }
   if (options.fused_qkv) fuse(inputs, shape);
+  return inputs;
+}
+
+std::optional<Tensors> with_other_lengths(const Shape& shape, Tensors inputs) {
+  using namespace attention;  // NOLINT(google-build-using-namespace): for the slots
+  if (shape.batch == 1 || (!shape.kv_lens && !shape.packed)) return std::nullopt;
+  if (shape.kv_lens) {
+    Lengths most(shape.batch, skewed_length(shape));
+    most.front() = shape.kv_len;
+    inputs[kKvLens] =
+        torch::call("minimum", inputs[kKvLens], torch::int32_tensor(most, inputs.device()));
+  } else {
+    inputs[kCuSeqlensK] =
+        offsets(packed_keys(shape, packed_queries(shape), false), inputs.device());
+  }
   return inputs;
 }
 

@@ -39,7 +39,13 @@ Tensors attention_reference(const Problem& problem, const Tensors& inputs,
     run_plain_kernel(problem, inputs, outputs);
     return outputs;
   }
-  for_each_chunk(shape, inputs, options, [&](const Chunk& chunk) {
+  Tensors plain = inputs;
+  if (shape.shared_kv) plain[kV] = plain[kK].narrow(-1, 0, shape.head_dim_v);
+  if (shape.fp8_cache) {
+    plain[kK] = plain[kK].to(wide.type).mul_(inputs[kKScale].unsqueeze(1));
+    plain[kV] = plain[kV].to(wide.type).mul_(inputs[kVScale].unsqueeze(1));
+  }
+  for_each_chunk(shape, plain, options, [&](const Chunk& chunk) {
     const Tensor weights = shape.dropout ? chunk.weights.mul(chunk.dropout) : chunk.weights;
     chunk.write(chunk.sequence.queries_of(outputs[kOut]), call("bmm", weights, chunk.v));
     if (shape.lse) chunk.write(chunk.sequence.rows_of(outputs[kLse]), chunk.lse);

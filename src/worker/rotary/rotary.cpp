@@ -10,7 +10,7 @@ namespace {
 using namespace rotary;  // NOLINT(google-build-using-namespace): for the slots
 
 Slot q_result(const Shape& shape) { return shape.in_place ? kQ : kQOut; }
-Slot k_result(const Shape& shape) { return shape.in_place ? kK : kKOut; }
+Slot k_result(const Shape& shape) { return shape.append ? kKCache : shape.in_place ? kK : kKOut; }
 
 // Works in the tables' dtype.
 Tensor rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, const Shape& shape,
@@ -61,6 +61,14 @@ Tensor rows_of(const Tensor& table, const Shape& shape, const Tensors& inputs, c
   return table.index_select(0, inputs[kPositionIds].flatten()).view({q.size(0), q.size(1), 1, -1});
 }
 
+// The cache that `x` fills, whose slots are all in use.
+Tensor cached(const Shape& shape, const Tensors& inputs, const Tensor& x, Slot scale) {
+  const Tensor order = torch::call("argsort", inputs[kSlots].flatten(), 0);
+  const Tensor sorted = x.flatten(0, 1).index_select(0, order).view(x.sizes());
+  if (!shape.fp8_cache) return sorted;
+  return torch::call("div.Tensor", sorted.to(Type::fp32), inputs[scale].unsqueeze(1)).to(Type::fp8);
+}
+
 Tensors eager(const Shape& shape, const Tensors& inputs, bool fp64) {
   const auto result_of = [&](Slot slot) {
     return turned(shape, inputs, normalize(shape, inputs, slot, fp64), fp64, false);
@@ -68,6 +76,8 @@ Tensors eager(const Shape& shape, const Tensors& inputs, bool fp64) {
   Tensors outputs;
   outputs[q_result(shape)] = result_of(kQ);
   if (inputs[kK].defined()) outputs[k_result(shape)] = result_of(kK);
+  if (shape.append) outputs[kKCache] = cached(shape, inputs, outputs[kKCache], kKScale);
+  if (shape.head_dim_v > 0) outputs[kVCache] = cached(shape, inputs, inputs[kV], kVScale);
   return outputs;
 }
 
@@ -88,7 +98,7 @@ class RotaryHarness final : public Harness {
     return rotary_inputs(problem, options);
   }
 
-  [[nodiscard]] std::vector<std::size_t> streamed_slots() const override { return {kQ, kK}; }
+  [[nodiscard]] std::vector<std::size_t> streamed_slots() const override { return {kQ, kK, kV}; }
 
   [[nodiscard]] std::string_view reference_name() const override { return "rotary_torch"; }
 
@@ -102,7 +112,10 @@ class RotaryHarness final : public Harness {
     const ErrorLimit limit = error_limit_of(shape);
     const Tolerance tolerance{limit.rtol, limit.atol};
     std::vector<Output> outputs{{q_result(shape), "q", tolerance}};
-    if (shape.kv_heads != 0) outputs.push_back({k_result(shape), "k", tolerance});
+    const ErrorLimit of_keys = cache_limit_of(shape);
+    if (shape.kv_heads != 0)
+      outputs.push_back({k_result(shape), "k", {of_keys.rtol, of_keys.atol}});
+    if (shape.head_dim_v > 0) outputs.push_back({kVCache, "v", {0, 0}});
     return outputs;
   }
 
@@ -152,7 +165,14 @@ Tensors rotary_inputs(const Problem& problem, const InputOptions& options) {
     Tensor& tensor = inputs[buffer.slot];
     if (buffer.slot == kCos || buffer.slot == kSin) {
       tensor = normal({positions, 1, shape.table_columns()}, buffer.dtype);
-    } else if (buffer.slot >= kQNorm) {
+    } else if (buffer.slot == kV) {
+      tensor = normal(buffer.shape, buffer.dtype);
+    } else if (buffer.slot == kSlots) {
+      tensor = torch::int32_tensor(random.permutation(shape.batch * shape.seq_len), options.device)
+                   .view(buffer.shape);
+    } else if (buffer.slot == kKScale || buffer.slot == kVScale) {
+      tensor = random.uniform(buffer.shape, 1, 2, {Type::fp32, options.device});
+    } else if (buffer.slot >= kQNorm && !buffer.is_output) {
       tensor = random.uniform(buffer.shape, 0.5, 1.5, {type_of(buffer.dtype), options.device});
     }
   }

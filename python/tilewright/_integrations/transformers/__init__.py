@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from tilewright._counts import note_fallback
-from tilewright._integrations.transformers import forward, masks, models
+from tilewright._integrations.transformers import forward, masks, models, paged
 
 NAME = "tilewright"
 
@@ -18,6 +18,7 @@ def register(modeling_utils: ModuleType) -> None:
     from transformers.masking_utils import AttentionMaskInterface
 
     modeling_utils.AttentionInterface.register(NAME, forward.attention_forward)
+    modeling_utils.AttentionInterface.register(f"paged|{NAME}", paged.attention_forward)
     AttentionMaskInterface.register(NAME, masks.make_mask)
     choose = model_class.get_correct_attn_implementation
 

@@ -1,6 +1,6 @@
 """The attention function that transformers' layers call."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ _IGNORED = {
 }
 
 
-def _strange_keywords(module: torch.nn.Module, keywords: dict[str, Any]) -> list[str]:
+def strange_keywords(module: torch.nn.Module, keywords: dict[str, Any]) -> list[str]:
     """Those that ask for something, which the kernels would not do."""
     return [
         name
@@ -64,13 +64,24 @@ def _read_masks(
     return pattern or Pattern(), dense
 
 
-def _attempt(
+class Packing(NamedTuple):
+    """Where a batch of one holds several causal sequences, end to end."""
+
+    cu_seqlens_q: Tensor
+    cu_seqlens_k: Tensor
+    max_seq_len: int
+    max_kv_len: int
+    window: int | None
+
+
+def attempt(
     query: Tensor,
     key: Tensor,
     value: Tensor,
     mask: Tensor | None,
     causal: bool,
     keywords: dict[str, Any],
+    packing: Packing | None = None,
 ) -> Tensor | str:
     """The output, or else why the call is left to transformers."""
     scale, softcap, sinks = (keywords.get(name) for name in ("scaling", "softcap", "s_aux"))
@@ -103,12 +114,16 @@ def _attempt(
     options: dict[str, Any] = {"sinks": sinks, "mask": dense, "scale": scale, "softcap": softcap}
     options |= {"causal": pattern.causal, "top_left": pattern.top_left, "window": pattern.window}
     options |= {"key_mask": pattern.key_mask, "kv_lens": pattern.kv_lens}
+    if packing is not None:
+        if dropout_p or _inputs.needs_gradient(q, k, v, sinks):
+            return "gradients or dropout in a continuous batch"
+        q, k, v = q[0], k[0], v[0]
+        options |= packing._asdict()
+    if keywords.get("deterministic") or torch.are_deterministic_algorithms_enabled():
+        options["deterministic"] = True
     try:
         if dropout_p or _inputs.needs_gradient(q, k, v, sinks, dense):
-            is_repeatable = bool(keywords.get("deterministic"))
-            return _training.attention(
-                q, k, v, **options, dropout_p=dropout_p, deterministic=is_repeatable
-            )[0]
+            return _training.attention(q, k, v, **options, dropout_p=dropout_p)[0]
         precision = sdpa.default_precision()
         return _ops.general_attention(q, k, v, **options, precision=precision, may_copy=True)[0]
     except (RuntimeError, ValueError) as error:
@@ -170,14 +185,14 @@ def attention_forward(
         causal = bool(getattr(module, "is_causal", False) if is_causal is None else is_causal)
 
     is_known = models.knows_config(type(getattr(module, "config", None)))
-    strange = _strange_keywords(module, keywords)
+    strange = strange_keywords(module, keywords)
     out: Tensor | str
     if not is_known:
         out = f"{layer.__name__}, whose model it does not know"
     elif strange or surplus:
         out = f"the keyword {strange[0]}" if strange else "an argument without a name"
     else:
-        out = _attempt(query, key, value, mask, causal, keywords)
+        out = attempt(query, key, value, mask, causal, keywords)
     if not isinstance(out, str):
         return out, None
     note_fallback(out)

@@ -137,7 +137,15 @@ TW_EXPORT TwStatus tw_add_variant(const char* source, const char** name);
 
 // ---- Arguments
 
-enum TwDType { TW_BF16 = 0, TW_FP16 = 1, TW_FP32 = 2, TW_INT32 = 3, TW_INT64 = 4, TW_BOOL = 5 };
+enum TwDType {
+  TW_BF16 = 0,
+  TW_FP16 = 1,
+  TW_FP32 = 2,
+  TW_INT32 = 3,
+  TW_INT64 = 4,
+  TW_BOOL = 5,
+  TW_FP8 = 6  // e4m3, with no infinity
+};
 
 #define TW_MAX_RANK 6
 #define TW_HOST (-1)
@@ -165,7 +173,7 @@ enum TwAttentionTensor {
   TW_ATTENTION_Q = 0,             // [batch, seq_len, heads, head_dim]; packed: [tokens, heads, ...]
   TW_ATTENTION_K = 1,             // [batch, kv_len, kv_heads, head_dim]; packed: [tokens, ...];
                                   // page_size: [pages, page_size, kv_heads, head_dim]
-  TW_ATTENTION_V = 2,             // as k, with head_dim_v channels
+  TW_ATTENTION_V = 2,             // as k, with head_dim_v channels; shared_kv: absent
   TW_ATTENTION_OUT = 3,           // as q, with head_dim_v channels
   TW_ATTENTION_LSE = 4,           // lse: fp32 [batch, heads, seq_len]; packed: [heads, tokens]
   TW_ATTENTION_CU_SEQLENS_Q = 5,  // packed: int32 [batch + 1]
@@ -194,8 +202,12 @@ enum TwAttentionTensor {
   TW_ATTENTION_DQ = 36,     // from here on, outputs
   TW_ATTENTION_DK = 37,
   TW_ATTENTION_DV = 38,
-  TW_ATTENTION_D_MASK = 39,  // mask_grad: fp32, contiguous
-  TW_ATTENTION_D_SINKS = 40  // sinks: fp32
+  TW_ATTENTION_D_MASK = 39,   // mask_grad: fp32, contiguous
+  TW_ATTENTION_D_SINKS = 40,  // sinks: fp32
+
+  TW_ATTENTION_K_SCALE =
+      41,  // fp8_cache: fp32 [1] or [kv_heads], by which k's values are multiplied
+  TW_ATTENTION_V_SCALE = 42
 };
 
 enum TwAttentionScalar {
@@ -233,7 +245,16 @@ enum TwRotaryTensor {
   TW_ROTARY_D_Q_NORM = 15,  // these four are fp32, and each may be absent
   TW_ROTARY_D_K_NORM = 16,
   TW_ROTARY_D_Q_BIAS = 17,
-  TW_ROTARY_D_K_BIAS = 18
+  TW_ROTARY_D_K_BIAS = 18,
+
+  // append: k goes to its cache and not to K_OUT, and v to its own. Without head_dim_v there is no
+  // v.
+  TW_ROTARY_V = 19,        // [batch, seq_len, kv_heads, head_dim_v]
+  TW_ROTARY_K_CACHE = 20,  // [pages, page_size, kv_heads, head_dim]; fp8_cache: of TW_FP8
+  TW_ROTARY_V_CACHE = 21,
+  TW_ROTARY_SLOTS = 22,    // int32 or int64 [batch, seq_len]; one outside the cache is skipped
+  TW_ROTARY_K_SCALE = 23,  // fp8_cache: fp32 [1] or [kv_heads], by which k is divided
+  TW_ROTARY_V_SCALE = 24
 };
 
 enum TwRotaryScalar {

@@ -5,12 +5,14 @@
 // The op `attention_backward`. Its slots are in ../attention.h.
 namespace tilewright::attention::backward {
 
-// The forward pass's keys, and two more. `out` and its log-sum-exp are always inputs, so the key
+inline constexpr int kMaxHeadDim = 256;
+
+// The forward pass's keys, and one more. `out` and its log-sum-exp are always inputs, so the key
 // `lse` says that the log-sum-exp has a gradient.
 struct Shape : attention::Shape {
   explicit Shape(const Problem& problem);
 
-  bool deterministic, mask_grad;
+  bool mask_grad;
 };
 
 // The problem that gives this one its `out` and log-sum-exp.

@@ -6,7 +6,6 @@
 #include "cuda/driver.h"
 #include "ops/attention/backward/binding.h"
 #include "ops/attention/check.h"
-#include "ops/attention/options.h"
 
 namespace tilewright::attention::backward {
 
@@ -75,8 +74,8 @@ ReferenceKernel reference_kernel_of(const Shape& family, const Gpu& gpu) {
         std::int64_t{p.tokens + 1} * p.heads + std::int64_t{parameters.key_slots} * p.kv_heads;
     kernel.launch(32 * warps, &parameters, stream);
   };
-  return builtin_reference(
-      check_source("attention_backward", gpu, prelude_of(family.options, family.variant)), launch);
+  return builtin_reference(check_source("attention_backward", gpu, reference_prelude(family)),
+                           launch);
 }
 
 }  // namespace tilewright::attention::backward

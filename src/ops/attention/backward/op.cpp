@@ -20,7 +20,6 @@ constexpr int kLaunchVersion = 1;
 
 Keys backward_keys() {
   std::vector<Key> keys = shared_keys();
-  keys.push_back(flag_key("deterministic"));
   keys.push_back(flag_key("mask_grad"));
   return Keys(std::move(keys));
 }
@@ -36,6 +35,10 @@ class BackwardSizes final : public AttentionSizes {
  public:
   BackwardSizes(const Keys& keys, const Problem& family)
       : AttentionSizes(keys, family), family_(smallest_problem()) {}
+
+  [[nodiscard]] CallSizes of_call(const Arguments& arguments) const override {
+    return true_sizes(arguments);
+  }
 
   void check(const Arguments& arguments) const override {
     [[maybe_unused]] const Binding call(family_, arguments);
@@ -131,6 +134,12 @@ class BackwardOp final : public PassOp {
     const Shape shape(problem);
     if (shape.page_size > 0)
       throw Error(ErrorKind::unsupported, "paged keys have no backward pass");
+    if (shape.fp8_cache || shape.shared_kv)
+      throw Error(ErrorKind::unsupported, "fp8_cache and shared_kv have no backward pass");
+    if (const int widest = std::max(shape.head_dim, shape.head_dim_v); widest > kMaxHeadDim) {
+      throw Error(ErrorKind::unsupported, "the backward pass takes head sizes up to {}, not {}",
+                  kMaxHeadDim, widest);
+    }
     if (shape.mask_grad && shape.mask != MaskKind::additive && shape.mask != MaskKind::fp32) {
       throw Error(ErrorKind::usage, "mask_grad needs mask=additive or mask=fp32");
     }
@@ -144,7 +153,7 @@ class BackwardOp final : public PassOp {
   [[nodiscard]] Parameters constants(const Problem& problem) const override {
     const Shape shape(problem);
     Parameters all = PassOp::constants(problem);
-    all.insert({{"deterministic", shape.deterministic}, {"mask_grad", shape.mask_grad}});
+    all.emplace("mask_grad", shape.mask_grad);
     return all;
   }
 
@@ -156,13 +165,10 @@ class BackwardOp final : public PassOp {
 }  // namespace
 
 Shape::Shape(const Problem& problem)
-    : attention::Shape(problem),
-      deterministic(problem.flag("deterministic")),
-      mask_grad(problem.flag("mask_grad")) {}
+    : attention::Shape(problem), mask_grad(problem.flag("mask_grad")) {}
 
 Problem forward_of(const Problem& problem) {
   Values values = problem.values;
-  values.erase("deterministic");
   values.erase("mask_grad");
   values["lse"] = 1;
   return attention::op().parse(values);

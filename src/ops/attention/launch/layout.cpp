@@ -4,8 +4,6 @@
 #include <atomic>
 #include <random>
 
-#include "ops/attention/templates.h"
-
 namespace tilewright::attention {
 namespace {
 
@@ -41,7 +39,7 @@ kernel::u64 next_nonce() {
 
 }  // namespace
 
-Tiling::Tiling(const Config& settings, int workers_at_once, int sm_count)
+Tiling::Tiling(const Config& settings, int workers_at_once, int sms)
     : rows(settings.at("tile_m")),
       keys(settings.at("keys")),
       pack(settings.at("packed_heads")),
@@ -50,15 +48,16 @@ Tiling::Tiling(const Config& settings, int workers_at_once, int sm_count)
       most_workers(optional_setting(settings, "persistent", 0) != 0 ? workers_at_once : INT32_MAX),
       stream_k(optional_setting(settings, "cut", 0) != 0),
       partial_bytes(settings.at("partial_bytes")),
-      split_kv_ctas(launcher_of(settings) == Launcher::split_kv ? settings.at("fill") * sm_count
-                                                                : 0) {
+      sm_count(sms),
+      split_kv_ctas(optional_setting(settings, "fill", 0) * sms),
+      is_balanced(settings.at("balanced") != 0) {
   if (stream_k) {
     const int fitting = static_cast<int>(Layout::kMaxPartialBytes) / (partial_bytes * cluster);
     most_workers = std::min(most_workers, fitting);
   }
 }
 
-Layout::Layout(const Shape& shape, int mask_keys, const Tiling& tiling)
+Layout::Layout(const Shape& shape, int mask_keys, const Tiling& tiling, bool differs_by_head)
     : head_groups_(Divisor::of(shape.heads / tiling.pack)) {
   const int rows = tiling.rows * tiling.cluster;
   const int row_tiles =
@@ -77,8 +76,8 @@ Layout::Layout(const Shape& shape, int mask_keys, const Tiling& tiling)
     entries_ = scratch_.reserve(sizeof(kernel::u32) * mask_blocks_ * shape.batch);
     ranks_ = scratch_.reserve(sizeof(int) * mask_blocks_ * shape.batch);
   }
-  if (tiling.split_kv_ctas > 0) {
-    split_keys(shape, tiling);
+  if (tiling.split_kv_ctas > 0 || tiling.is_balanced) {
+    ctas_ = split_.emplace(shape, tiling, row_tiles, differs_by_head, scratch_).ctas();
     return;
   }
   scheduler_ = kernel::TileScheduler::of(tiles_, tiling.most_workers,
@@ -90,30 +89,11 @@ Layout::Layout(const Shape& shape, int mask_keys, const Tiling& tiling)
   }
 }
 
-void Layout::split_keys(const Shape& shape, const Tiling& tiling) {
-  // Below this, combining a part costs more than its keys do.
-  constexpr int kFewestKeys = 64;
-  const int rows = shape.packed ? tiling.rows : std::min(tiling.rows, shape.seq_len * tiling.pack);
-  const std::size_t all_rows = static_cast<std::size_t>(tiles_) * rows;
-  const std::size_t part_bytes = all_rows * (tiling.v_channels + 2) * sizeof(float);
-  const int seen_keys = shape.window > 0 ? std::min(shape.kv_len, shape.window) : shape.kv_len;
-  const int parts = std::max(1, std::min({tiling.split_kv_ctas / tiles_, seen_keys / kFewestKeys,
-                                          static_cast<int>(kMaxPartialBytes / part_bytes)}));
-  split_.parts = Divisor::of(parts);
-  split_.tiles = Divisor::of(tiles_);
-  split_.rows = Divisor::of(rows);
-  ctas_ = tiles_ * parts;
-  if (parts == 1) return;
-  combine_ctas_ = tiles_ * rows;
-  outputs_ = scratch_.reserve(all_rows * parts * tiling.v_channels * sizeof(float));
-  statistics_ = scratch_.reserve(all_rows * parts * 2 * sizeof(float));
-}
-
 void Layout::apply(kernel::AttentionParameters& parameters, void* scratch) const {
   parameters.head_groups = head_groups_;
   parameters.order = order_;
   parameters.scheduler = scheduler_;
-  parameters.split = split_;
+  if (split_) parameters.split = split_->parameters(scratch);
   parameters.key_mask.words = mask_words_;
   point_at(parameters.key_mask.summaries, scratch, summaries_);
   point_at(parameters.key_mask.bits, scratch, bits_);
@@ -122,8 +102,6 @@ void Layout::apply(kernel::AttentionParameters& parameters, void* scratch) const
   point_at(parameters.key_mask.ranks, scratch, ranks_);
   point_at(parameters.stream_k.partials, scratch, partials_);
   point_at(parameters.stream_k.flags, scratch, flags_);
-  point_at(parameters.split.outputs, scratch, outputs_);
-  point_at(parameters.split.statistics, scratch, statistics_);
   if (scheduler_.uses_stream_k()) parameters.stream_k.nonce = next_nonce();
 }
 

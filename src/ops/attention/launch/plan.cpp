@@ -33,6 +33,12 @@ class AttentionPlan : public Plan {
       summarize_.emplace(module_, "summarize_key_mask",
                          cuda::BlockShape{kernel::KeyMaskParameters::kThreads}, gpu);
     }
+    using kernel::SplitParameters;
+    if (tiling_.is_balanced)
+      planner_.emplace(module_, "plan_parts", cuda::BlockShape{SplitParameters::kPlanThreads}, gpu);
+    if (tiling_.is_balanced || tiling_.split_kv_ctas > 0)
+      merger_.emplace(module_, "merge_parts", cuda::BlockShape{SplitParameters::kMergeThreads},
+                      gpu);
     if (family.is_listed()) {
       lister_.emplace(module_, family, tiling_.keys, attend_.resident_blocks() / tiling_.cluster,
                       gpu);
@@ -55,7 +61,11 @@ class AttentionPlan : public Plan {
     layout.apply(call.parameters, memory);
     if (summarize_) summarize_->launch(call.shape.batch, &call.parameters, stream);
     if (lister_) lister_->launch(call, layout, memory + layout.scratch_bytes(), stream);
+    const std::optional<Split>& split = layout.split();
+    if (planner_ && split && split->is_planned()) planner_->launch(1, &call.parameters, stream);
     attend(call, layout, memory + shared_bytes, stream);
+    if (merger_ && split && split->merge_ctas() > 0)
+      merger_->launch(split->merge_ctas(), &call.parameters, stream);
   }
 
  protected:
@@ -75,7 +85,9 @@ class AttentionPlan : public Plan {
   }
 
   [[nodiscard]] Layout layout_of(const Binding& call) const {
-    return {call.shape, call.parameters.key_mask.keys, tiling_};
+    const kernel::AttentionParameters& p = call.parameters;
+    const bool differs_by_head = call.shape.has_blocks() || p.mask.values.head_stride != 0;
+    return {call.shape, p.key_mask.keys, tiling_, differs_by_head};
   }
 
   [[nodiscard]] std::size_t shared_scratch_bytes(const Binding& call, const Layout& layout) const {
@@ -86,7 +98,7 @@ class AttentionPlan : public Plan {
   cuda::Kernel attend_;
   Tiling tiling_;
   Shape family_;
-  std::optional<cuda::Kernel> summarize_;
+  std::optional<cuda::Kernel> summarize_, planner_, merger_;
   std::optional<BlockLister> lister_;
 };
 
@@ -99,23 +111,6 @@ class CpAsyncPlan final : public AttentionPlan {
               CUstream stream) const override {
     launch_entry(layout, &call.parameters, stream);
   }
-};
-
-class SplitKvPlan final : public AttentionPlan {
- public:
-  SplitKvPlan(const Shape& family, const Config& settings, const Gpu& gpu, const std::string& cubin)
-      : AttentionPlan(family, settings, gpu, cubin),
-        combine_(module(), "combine", {kernel::SplitKvParameters::kCombineThreads}, gpu) {}
-
- protected:
-  void attend(Binding& call, const Layout& layout, char* /*own_scratch*/,
-              CUstream stream) const override {
-    launch_entry(layout, &call.parameters, stream);
-    if (layout.combine_ctas() > 0) combine_.launch(layout.combine_ctas(), &call.parameters, stream);
-  }
-
- private:
-  cuda::Kernel combine_;
 };
 
 class TmaPlan final : public AttentionPlan {
@@ -178,9 +173,8 @@ std::unique_ptr<Plan> load_plan(const Shape& family, const Config& settings, con
                                 const std::string& cubin) {
   switch (launcher_of(settings)) {
     case Launcher::cp_async:
-      return std::make_unique<CpAsyncPlan>(family, settings, gpu, cubin);
     case Launcher::split_kv:
-      return std::make_unique<SplitKvPlan>(family, settings, gpu, cubin);
+      return std::make_unique<CpAsyncPlan>(family, settings, gpu, cubin);
     case Launcher::tma:
       return std::make_unique<TmaPlan>(family, settings, gpu, cubin);
     case Launcher::quantized_cp_async:

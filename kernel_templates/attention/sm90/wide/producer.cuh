@@ -1,0 +1,110 @@
+// The warps that load a wide kernel's queries and KV blocks through TMA.
+#pragma once
+
+#include "attention/sm90/wide/storage.cuh"
+
+namespace tilewright::kernel {
+
+// One thread runs this.
+DEVICE void load_queries(SharedStorage& shared, const TmaParameters& parameters) {
+  const AttentionParameters& p = parameters.attention;
+  u32 phase = 1;
+  for (PartCursor at(p); at.has_part(); at.advance(p)) {
+    const WorkTile tile(p, at);
+    if (tile.kv_blocks.empty()) continue;
+    Barrier& full = shared.query_slot.full[0];
+    shared.query_slot.empty[0].wait(phase);
+    phase ^= 1;
+    full.arrive_expecting(sizeof(shared.queries));
+    load_panels(shared.queries, full, parameters.q, query_coord(tile, 0), Reuse::once);
+  }
+}
+
+// One warp runs this. A block is one box for each panel, or one for each page too.
+class BlockLoader {
+ public:
+  DEVICE BlockLoader(SharedStorage& shared, const TmaParameters& parameters)
+      : shared_(shared), parameters_(parameters), p_(parameters.attention) {}
+
+  DEVICE void run() {
+    for (PartCursor at(p_); at.has_part(); at.advance(p_)) {
+      const WorkTile tile(p_, at);
+#pragma unroll 1
+      for (int position = tile.kv_blocks.begin(); position < tile.kv_blocks.end(); ++position) {
+        load(tile, position);
+        if (kAhead > 0 && position + kAhead < tile.kv_blocks.end())
+          prefetch(tile, position + kAhead);
+        next_.advance();
+      }
+    }
+  }
+
+ private:
+  static constexpr int kBoxes = kTileN / kBoxKeys;
+  static constexpr int kPanels = kKeyPanels + (kSharedKv ? 0 : ceil_div(kHeadDimV, kPanelChannels));
+
+  static DEVICE int box() { return kBoxes > 1 ? lane_index() : 0; }
+  static DEVICE bool has_box() { return kBoxes > 1 ? lane_index() < kBoxes : elect(); }
+  static DEVICE constexpr int piece_of(int panel) {
+    return panel < kKeyPanels ? panel / kPiecePanels : kKeyPieces;
+  }
+  static DEVICE constexpr int panels_of(int piece) {
+    return piece < kKeyPieces ? min(kPiecePanels, kKeyPanels - piece * kPiecePanels)
+                              : kPanels - kKeyPanels;
+  }
+  DEVICE const TensorMap& map_of(int panel) const {
+    return panel < kKeyPanels ? parameters_.k : parameters_.v;
+  }
+  static DEVICE constexpr int channel_of(int panel) {
+    return (panel < kKeyPanels ? panel : panel - kKeyPanels) * kPanelChannels;
+  }
+  DEVICE TmaCoord coord(const WorkTile& tile, int position) const {
+    return key_coord(p_, tile, tile.kv_blocks.first_key(position) + box() * kBoxKeys);
+  }
+
+  DEVICE void prefetch(const WorkTile& tile, int position) const {
+    const TmaCoord at = coord(tile, position);
+    if (!has_box()) return;
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel)
+      prefetch_box(map_of(panel), channel_of(panel), at);
+  }
+
+  // Stray rows are cleared before the other roles hear of the block.
+  DEVICE void load(const WorkTile& tile, int position) {
+    const TmaCoord at = coord(tile, position);
+    const Span readable = tile.readable_in(position);
+    const bool has_strays = kHasStraySlots && (readable.begin > 0 || readable.end < kTileN);
+    BlockTile& block = shared_.blocks[next_.stage];
+    auto& landed = shared_.landed[next_.stage];
+    shared_.emptied[next_.stage].wait(next_.phase);
+    if (elect()) {
+      if (has_strays) shared_.strays_landed.arrive_expecting(kPanels * block.kPanelBytes);
+#pragma unroll
+      for (int piece = 0; piece < kPieces && !has_strays; ++piece)
+        landed[piece].arrive_expecting(panels_of(piece) * block.kPanelBytes);
+    }
+    __syncwarp();
+    if (has_box()) {
+#pragma unroll
+      for (int panel = 0; panel < kPanels; ++panel) {
+        load_box<1>(block.panels[panel] + box() * kBoxKeys * kPanelRowBytes,
+                    has_strays ? shared_.strays_landed : landed[piece_of(panel)], map_of(panel),
+                    channel_of(panel), at, Reuse::often);
+      }
+    }
+    if (!has_strays) return;
+    shared_.strays_landed.wait(strays_phase_);
+    strays_phase_ ^= 1;
+    clear_rows_outside(block, readable);
+    if (lane_index() < kPieces) landed[lane_index()].arrive();
+  }
+
+  SharedStorage& shared_;
+  const TmaParameters& parameters_;
+  const AttentionParameters& p_;
+  PipelineState<kStages> next_{.phase = 1};
+  u32 strays_phase_ = 0;
+};
+
+}  // namespace tilewright::kernel

@@ -1,0 +1,122 @@
+#include "ops/attention/launch/split.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/error.h"
+#include "ops/attention/launch/layout.h"
+#include "ops/tensor_check.h"
+
+namespace tilewright::attention {
+namespace {
+
+using kernel::ceil_div, kernel::Divisor, kernel::OwnSplit, kernel::SplitParameters;
+
+int most_keys_seen(const Shape& shape) {
+  return shape.window > 0 ? std::min(shape.kv_len, shape.window) : shape.kv_len;
+}
+
+// A packed batch's lengths are hints, on which no bound may rest.
+int most_own_parts(const Shape& shape, const Tiling& tiling) {
+  const int keys = shape.packed && shape.page_size == 0 ? shape.total_kv_tokens : shape.kv_len;
+  return OwnSplit::parts(ceil_div(keys, tiling.keys), tiling.keys);
+}
+
+bool needs_plan(const Shape& shape, const Tiling& tiling, bool differs_by_head) {
+  constexpr int kFewestKeys = 256;  // below which nothing repays the launch
+  if (!tiling.is_balanced) return false;
+  if (tiling.split_kv_ctas == 0) return true;
+  return !differs_by_head &&
+         (shape.deterministic || (shape.batch > 1 && most_keys_seen(shape) > kFewestKeys));
+}
+
+}  // namespace
+
+Split::Split(const Shape& shape, const Tiling& tiling, int row_tiles, bool differs_by_head,
+             ScratchMap& scratch) {
+  const int all_row_tiles = row_tiles * (shape.packed ? 1 : shape.batch);
+  parameters_.rows =
+      shape.packed ? tiling.rows : std::min(tiling.rows, shape.seq_len * tiling.pack);
+  const std::int64_t slots =
+      needs_plan(shape, tiling, differs_by_head)
+          ? plan(shape, tiling, all_row_tiles, scratch)
+          : split_evenly(shape, tiling, all_row_tiles * (shape.heads / tiling.pack));
+  if (slots > kMaxSize / 32) {
+    throw Error(ErrorKind::unsupported, "the call's parts come to {} rows; the limit is {}", slots,
+                kMaxSize / 32);
+  }
+  outputs_ = scratch.reserve(slots * tiling.v_channels * sizeof(float));
+  statistics_ = scratch.reserve(slots * 2 * sizeof(float));
+  if (slots == 0) return;
+
+  // A warp takes at least 16 channels of a row.
+  constexpr int kWarps = SplitParameters::kMergeThreads / 32;
+  const std::int64_t jobs = shape.tokens() * shape.heads * ceil_div(shape.head_dim_v, 16);
+  merge_ctas_ = static_cast<int>(
+      std::min<std::int64_t>((jobs + kWarps - 1) / kWarps,
+                             std::int64_t{SplitParameters::kMergeCtasOfSm} * tiling.sm_count));
+}
+
+std::int64_t Split::split_evenly(const Shape& shape, const Tiling& tiling, int tiles) {
+  const std::int64_t all_rows = std::int64_t{tiles} * parameters_.rows;
+  int parts = 1;
+  if (!shape.deterministic) {
+    // Below this, merging a part costs more than its keys do.
+    const int fewest_keys = tiling.v_channels > 256 ? 256 : 64;
+    const auto fitting = static_cast<int>(Layout::kMaxPartialBytes /
+                                          (all_rows * (tiling.v_channels + 2) * sizeof(float)));
+    parts = std::max(
+        1, std::min({tiling.split_kv_ctas / tiles, most_keys_seen(shape) / fewest_keys, fitting}));
+  } else if (!shape.has_lengths() && shape.seq_len <= OwnSplit::most_queries(false)) {
+    parts = OwnSplit::parts(ceil_div(most_keys_seen(shape), tiling.keys), tiling.keys);
+  }
+  parameters_.parts = Divisor::of(parts);
+  parameters_.tiles = Divisor::of(tiles);
+  ctas_ = tiles * parts;
+  return parts == 1 ? 0 : all_rows * parts;
+}
+
+std::int64_t Split::plan(const Shape& shape, const Tiling& tiling, int row_tiles,
+                         ScratchMap& scratch) {
+  const int head_groups = shape.heads / tiling.pack;
+  const int workers = tiling.split_kv_ctas > 0 ? tiling.split_kv_ctas : tiling.most_workers;
+  const int gang = std::gcd(head_groups, workers);
+  const int gangs = std::min(workers / gang, SplitParameters::kPlanThreads);
+  parameters_.gang = Divisor::of(gang);
+  parameters_.gangs = gangs;
+  ctas_ = gangs * gang;
+
+  // A gang ends the tile that the one before began, and begins one for the next.
+  const std::int64_t units = std::int64_t{row_tiles} * (head_groups / gang);
+  std::int64_t parts = units + gangs, merges = gangs;
+  std::int64_t slots = std::int64_t{2} * ctas_ * parameters_.rows;
+  if (shape.deterministic) {
+    const int most_queries = OwnSplit::most_queries(shape.packed);
+    const int each =
+        shape.packed || shape.seq_len <= most_queries ? most_own_parts(shape, tiling) : 1;
+    const std::int64_t tokens = std::min(shape.tokens(), std::int64_t{shape.batch} * most_queries);
+    parts = units * each;
+    merges = units;
+    slots = each == 1 ? 0 : tokens * shape.heads * each;
+  }
+  planned_ = scratch.reserve((gangs + parts + 1) * sizeof(kernel::PlannedPart));
+  merges_ = scratch.reserve(merges * sizeof(kernel::PlannedMerge));
+  merge_count_ = scratch.reserve(sizeof(kernel::MergeCount));
+  spills_row_tiles_ = row_tiles > SplitParameters::kRowTilesOnChip;
+  if (spills_row_tiles_) row_tiles_ = scratch.reserve(row_tiles * sizeof(kernel::PlannedRows));
+  return slots;
+}
+
+SplitParameters Split::parameters(void* scratch) const {
+  SplitParameters made = parameters_;
+  point_at(made.outputs, scratch, outputs_);
+  point_at(made.statistics, scratch, statistics_);
+  if (!is_planned()) return made;
+  point_at(made.planned, scratch, planned_);
+  point_at(made.merges, scratch, merges_);
+  point_at(made.merge_count, scratch, merge_count_);
+  if (spills_row_tiles_) point_at(made.row_tiles, scratch, row_tiles_);
+  return made;
+}
+
+}  // namespace tilewright::attention
