@@ -118,6 +118,7 @@ Action bit_action(const Instruction& instruction, IntegerType type) {
   if (name == "shr") return OF_BITS(static_cast<std::int64_t>(type(a)) >> std::min(word(b), 63U));
   if (name == "bfi") return OF_BITS((b & ~(low_bits(d) << word(c))) | (a & low_bits(d)) << word(c));
   if (name == "prmt") return OF_BITS(permuted(a, b, c));
+  if (name == "bfe" && !type.is_signed) return OF_BITS(a >> b & low_bits(static_cast<int>(c)));
   if (type.bits != 32) return {};
   if (name == "popc") return OF_BITS(std::popcount(word(a)));
   if (name == "clz") return OF_BITS(std::countl_zero(word(a)));

@@ -71,6 +71,8 @@ def cpu_with_references(monkeypatch):
     kernels = {
         "attention": counted("attention", lambda *given: reference.attention(*given)[0]),
         "general_attention": counted("attention", reference.attention),
+        "attention_into": counted("attention", reference.attention_into),
+        "rotary_append": counted("rotary", reference.rotary_append),
         "sdpa": counted("attention", reference.sdpa),
         "flex_attention": counted("attention", reference.flex_attention),
         "training_attention": counted("attention", reference.training_attention),

@@ -1,5 +1,6 @@
 """The ops in plain PyTorch: what the kernels are checked against."""
 
+import functools
 import itertools
 import os
 import tempfile
@@ -39,12 +40,13 @@ def _kept(dropout, batch, heads, queries, keys):
     return torch.from_numpy(is_kept / (1 - chance)).to(seed.device)
 
 
-def _one_sequence(q, k, v, causal, scale, top_left, window, softcap, sinks, key_mask, bias, kept):
+def _one_sequence(q, k, v, causal, scale, top_left, window, softcap, sinks, key_mask, bias, kept, change):
     """On [tokens, heads, head_dim], in float64."""
     k, v = (x.double().repeat_interleave(q.size(1) // x.size(1), 1) for x in (k, v))
     scores = torch.einsum("ihd,jhd->hij", q.double(), k) * (scale or q.size(2) ** -0.5)
     if softcap:
         scores = softcap * torch.tanh(scores / softcap)
+    scores = change(scores)
     if bias is not None:
         scores = scores + bias[:, : len(q), : len(k)]
     rows = torch.arange(len(q), device=q.device)[:, None] + (0 if top_left else len(k) - len(q))
@@ -88,9 +90,12 @@ def attention(
     q, k, v, causal=False, scale=None, precision="exact", top_left=False, window=None,
     softcap=None, key_mask=None, kv_lens=None, cu_seqlens_q=None, cu_seqlens_k=None,
     max_seq_len=0, max_kv_len=0, block_table=None, return_lse=False, may_copy=False, sinks=None,
-    mask=None, block_mask=None, block_m=128, block_n=128, dropout=None,
+    mask=None, block_mask=None, block_m=128, block_n=128, k_scale=None, v_scale=None,
+    deterministic=False, dropout=None, change=None,
 ):  # fmt: skip
     """As torch.ops.tilewright.general_attention."""
+    if k_scale is not None:
+        k, v = k.double() * k_scale.view(-1, 1), v.double() * v_scale.view(-1, 1)
     if block_table is not None:
         k, v = (x[block_table.long()].flatten(1, 2) for x in (k, v))
     sequences = zip(
@@ -99,12 +104,13 @@ def attention(
     outs, lses = [], []
     bias = _bias(mask, block_mask, block_m, block_n)
     for index, (queries, keys, values) in enumerate(sequences):
-        used = len(keys) if kv_lens is None else int(kv_lens[index])
+        used = len(keys) if kv_lens is None else min(int(kv_lens[index]), len(keys))
         out, lse = _one_sequence(
             *(queries, keys[:used], values[:used], causal, scale, top_left, window, softcap, sinks),
             None if key_mask is None else key_mask[index],
             None if bias is None else bias[index % len(bias)],
             1 if dropout is None else _kept(dropout, index, q.size(-2), len(queries), used),
+            functools.partial(change or (lambda _, scores: scores), index),
         )
         outs.append(out.to(q.dtype))
         lses.append(lse.float())
@@ -118,6 +124,11 @@ def attention(
     return [out.contiguous(), lse.contiguous()][: 1 + return_lse]
 
 
+def attention_into(out, lse, *rest):
+    for target, result in zip((out, lse), attention(*rest), strict=False):
+        target.copy_(result)
+
+
 def sdpa(
     query,
     key,
@@ -128,6 +139,7 @@ def sdpa(
     precision="exact",
     output_order=0,
     mask=None,
+    deterministic=False,
 ):
     """As torch.ops.tilewright.sdpa."""
     q, k, v = (x.transpose(1, 2) for x in (query, key, value))
@@ -141,23 +153,28 @@ def _listed(counts, indexes, columns):
     return ((indexes[..., None] == torch.arange(columns)) & in_use[..., None]).any(-2)
 
 
+def _changed(variant, captured, numbers, batch, scores):
+    """One sequence's [heads, queries, keys]. The variant's own source runs, on the CPU."""
+    source = Path(os.environ["XDG_CACHE_HOME"], "tilewright", "variants", f"{variant}.cuh")
+    function = SimpleNamespace(source=source.read_text(), tensors=captured, scalars=numbers)
+    at = torch.cartesian_prod(torch.tensor([batch]), *map(torch.arange, scores.shape))
+    with tempfile.TemporaryDirectory() as folder:
+        given = [function], scores.detach().float().flatten(), at, Path(folder)
+        changed = host_variant.run(*given)[0].view_as(scores).double()
+        if not scores.requires_grad:
+            return changed
+        (slopes,) = host_variant.run(*given, slope=True)
+    return changed + slopes.view_as(scores) * (scores - scores.detach())
+
+
 def flex_attention(
-    query, key, value, scale, return_lse, precision, variant, captured, numbers, lists, m, n
+    query, key, value, scale, return_lse, precision, variant, captured, numbers, lists, m, n, *_
 ):
-    """As torch.ops.tilewright.flex_attention. The variant's own source runs, on the CPU."""
+    """As torch.ops.tilewright.flex_attention."""
     k, v = (x.double().repeat_interleave(query.size(1) // x.size(1), 1) for x in (key, value))
     scores = query.double() @ k.mT * (scale or query.size(3) ** -0.5)
     if variant != "none":
-        source = Path(os.environ["XDG_CACHE_HOME"], "tilewright", "variants", f"{variant}.cuh")
-        function = SimpleNamespace(source=source.read_text(), tensors=captured, scalars=numbers)
-        at = torch.cartesian_prod(*map(torch.arange, scores.shape))
-        with tempfile.TemporaryDirectory() as folder:
-            given = [function], scores.detach().float().flatten(), at, Path(folder)
-            (changed,), change = host_variant.run(*given), 0
-            if scores.requires_grad:
-                (slopes,) = host_variant.run(*given, slope=True)
-                change = slopes.view_as(scores) * (scores - scores.detach())
-        scores = changed.view_as(scores).double() + change
+        scores = torch.stack([_changed(variant, captured, numbers, *each) for each in enumerate(scores)])
     if lists:
         columns = -(-key.size(2) // n)
         kept = _listed(*lists[:2], columns) | _listed(*lists[-2:], columns)
@@ -175,7 +192,8 @@ def training_attention(*given):
     flex = [named.pop(name) for name in ("variant", "captured", "numbers", "lists")]
     dropout = named.pop("dropout_p"), named.pop("seed")
     del named["output_order"], named["deterministic"]
-    if flex[0] == "none" and not flex[3]:
+    if not flex[3]:
+        named["change"] = None if flex[0] == "none" else functools.partial(_changed, *flex[:3])
         out, lse = attention(**named, return_lse=True, dropout=dropout if dropout[0] else None)
     else:
         heads_first = (x.transpose(1, 2) for x in given[:3])
@@ -264,6 +282,16 @@ def rotary_backward(*given):
 def rotary_into(q_out, k_out, *rest):
     for out, turned in zip((q_out, k_out), rotary(*rest), strict=False):
         out.copy_(turned)
+
+
+def rotary_append(q_out, k_cache, v_cache, v, slots, k_scale, v_scale, *rest):
+    q, k = rotary(*rest)
+    q_out.copy_(q)
+    size = k_cache.size(1)
+    is_kept = (slots >= 0) & (slots < len(k_cache) * size)
+    for cache, x, scale in [(k_cache, k, k_scale), (v_cache, v, v_scale)][: 1 + (v is not None)]:
+        x = x if scale is None else (x.float() / scale.view(-1, 1)).clamp(-448, 448)
+        cache[slots[is_kept] // size, slots[is_kept] % size] = x[is_kept].to(cache.dtype)
 
 
 def rotary_in_place(q, k, *rest):

@@ -31,6 +31,7 @@ def exact(arguments):
 
 
 SERVED = {
+    "narrow_values": lambda m: {**inputs(m), "value": m.randn(2, 4, 90, 32)},
     "plain": inputs,
     "tokens_first": lambda m: {**inputs(m), "query": m.randn(2, 70, 4, 64).transpose(1, 2)},
     "causal_is_top_left": lambda m: {**inputs(m), "is_causal": True},
@@ -58,7 +59,7 @@ REFUSED = {
     "4097": lambda m: dict(zip(("query", "key", "value"), m.randn(3, 1, 4097, 2, 8), strict=True)),
     "rank": lambda m: {name: x[0] for name, x in inputs(m).items()},
     "broadcast": lambda m: inputs(m, kv_heads=1),
-    "differ": lambda m: {**inputs(m), "value": m.randn(2, 4, 90, 32)},
+    "differ": lambda m: {**inputs(m), "value": m.randn(1, 4, 90, 64)},
     "scale": lambda m: {**inputs(m), "scale": -0.1},
 }
 

@@ -118,7 +118,7 @@ def attempt(
         if dropout_p or _inputs.needs_gradient(q, k, v, sinks):
             return "gradients or dropout in a continuous batch"
         q, k, v = q[0], k[0], v[0]
-        options |= packing._asdict()
+        options |= {**packing._asdict(), "top_left": False}
     if keywords.get("deterministic") or torch.are_deterministic_algorithms_enabled():
         options["deterministic"] = True
     try:
