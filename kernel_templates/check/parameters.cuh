@@ -52,9 +52,9 @@ struct AttentionReferenceParameters {
   BlockIndexes partial_blocks, full_blocks;
   int block_m, block_n;
   Dropout dropout;
-  AllVariantArguments variants;
   HeadScales k_scale, v_scale;
   int v_row_stride;
+  AllVariantArguments variants;  // last, since a kernel without a user's variant takes less of it
 };
 
 struct BackwardReferenceParameters {

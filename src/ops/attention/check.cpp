@@ -171,10 +171,10 @@ kernel::AttentionReferenceParameters reference_parameters(const Binding& bound,
           .block_m = family.block_m,
           .block_n = family.block_n,
           .dropout = bound.parameters.dropout,
-          .variants = bound.parameters.variants,
           .k_scale = bound.parameters.k_scale,
           .v_scale = bound.parameters.v_scale,
-          .v_row_stride = family.shared_kv ? family.head_dim : family.head_dim_v};
+          .v_row_stride = family.shared_kv ? family.head_dim : family.head_dim_v,
+          .variants = bound.parameters.variants};
 }
 
 Prelude reference_prelude(const Shape& family) {
