@@ -81,7 +81,6 @@ static_assert(kTileM == 64 * kConsumerWarpgroups);
 
 #ifdef TW_HELD_STEPS
 constexpr int kHeldSteps = TW_HELD_STEPS;  // of 16 channels of the queries, in registers
-constexpr int kAhead = TW_AHEAD;           // how many blocks early the keys are called to the L2
 constexpr int kScorerRegisters = TW_SCORER_REGISTERS;
 #endif
 

@@ -17,6 +17,9 @@ class Serving : public GpuTest {
   // Each template's default, and where it has a plan, the first config with one.
   Candidates candidates_for(const Problem& problem) {
     std::vector<Request> requests = defaults_of_templates(problem);
+    const Config own = op().default_config(problem, gpu());
+    if (std::ranges::count(requests, own, &Request::config) == 0)
+      requests.push_back({problem, own});
     std::set<std::string> planned;
     for (const Request& request : std::vector(requests)) {
       for (const Config& config : op().legal_configs(request.problem, gpu())) {
@@ -56,6 +59,20 @@ TEST_F(Serving, OnePlanServesAnySpreadOfLengths) {
                                      {640, 640, 640, 640, 640, 640}}) {
     expect_reference(candidates, problem, with_lengths(problem, lengths));
   }
+}
+
+TEST_F(Serving, ASmallBatchPlansForItself) {
+  const Problem problem =
+      posed("batch=2 seq_len=1 kv_len=2000 heads=2 kv_heads=1 head_dim=32 kv_lens=1 lse=1");
+  std::vector<Request> requests;
+  for (const Config& config : op().legal_configs(problem, gpu())) {
+    if (requests.empty() && config.template_name == "decode" && config.at("fill") == 8)
+      requests.push_back({problem, config});
+  }
+  const Candidates candidates = load(requests);
+  for (const std::vector<int>& lengths :
+       std::vector<std::vector<int>>{{5, 2000}, {0, 0}, {1300, 900}})
+    expect_reference(candidates, problem, with_lengths(problem, lengths));
 }
 
 TEST_F(Serving, AStepMayMixPromptsAndDecoding) {
@@ -115,6 +132,7 @@ TEST_F(Serving, LatentAttentionReadsItsValuesFromTheKeys) {
   const std::string latent = "kv_heads=1 head_dim=576 head_dim_v=512 shared_kv=1 ";
   expect_right(latent + "batch=1 seq_len=1 kv_len=600 heads=16 lse=1");
   expect_right(latent + "batch=3 seq_len=2 kv_len=400 heads=8 causal=1 page_size=16 dtype=fp16");
+  expect_right(latent + "batch=2 seq_len=1 kv_len=130 heads=128 page_size=16 lse=1");
   expect_right(latent + "batch=2 seq_len=1 kv_len=100 heads=4 fp8_cache=1");
   expect_right("seq_len=20 kv_len=99 heads=2 head_dim=96 head_dim_v=64 shared_kv=1 mask=additive");
 }

@@ -2,6 +2,7 @@
 // each tile's keys are split among enough CTAs to fill the GPU (split-KV, or Flash-Decoding).
 #include "attention/sm80/parts.cuh"
 #include "attention/sparse/launches.cuh"
+#include "attention/split/own_plan.cuh"
 
 namespace tilewright::kernel {
 
@@ -26,6 +27,7 @@ extern "C" __global__ __launch_bounds__(kThreads, 1) void attention(
   wait_for_earlier_kernels();
   // CTAs that arrive early wait on the SMs, which saves their launch but can crowd some of them.
   if (kAdmitsEarly) let_later_kernels_start();
+  plan_if_alone(p);
   attend_parts(p, [] {
     if (!kAdmitsEarly) let_later_kernels_start();
   });

@@ -7,9 +7,9 @@
 namespace tilewright::kernel {
 
 DEVICE TmaCoord query_coord(const WorkTile& tile, int warpgroup) {
-  return {tile.first_head,
-          tile.first_token + WorkTile::token_of(first_row_of_warpgroup(tile, warpgroup)),
-          kPacked ? 0 : tile.batch};
+  const int row = first_row_of_warpgroup(tile, warpgroup);
+  return {kPackedHeads > kWarpgroupRows ? tile.head_of(row) : tile.first_head,
+          tile.first_token + WorkTile::token_of(row), kPacked ? 0 : tile.batch};
 }
 
 DEVICE TmaCoord key_coord(const AttentionParameters& p, const WorkTile& tile, int key) {

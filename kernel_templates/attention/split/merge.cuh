@@ -110,6 +110,7 @@ extern "C" __global__ __launch_bounds__(
     const int number = index / count.most_rows / seats, seat = index / count.most_rows % seats;
     const PlannedMerge merge =
         is_planned(p) ? split.merges[number] : PlannedMerge{WorkTile::coord_of(p, number)};
+    if (is_planned(p) && merge.slots.empty()) continue;
     const WorkTile tile(p, TileCoord{merge.coord.row_tile, merge.coord.batch_head + seat});
     if (row >= tile.rows()) continue;
     RowParts parts{number * split.parts.value * split.rows + row, split.rows, split.parts.value};

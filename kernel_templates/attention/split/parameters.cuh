@@ -16,11 +16,13 @@ PORTABLE Span even_part(Span blocks, int index, Divisor parts) {
 // With deterministic=1, how a tile is split follows from its own sequence alone. Each row of each
 // part takes scratch, so only sequences of few queries are split.
 struct OwnSplit {
-  static constexpr int kFewestKeys = 256, kMostParts = 64;
+  static constexpr int kMostParts = 64;
 
   static PORTABLE constexpr int most_queries(bool is_packed) { return is_packed ? 4 : 16; }
-  static PORTABLE int parts(int blocks, int block_keys) {
-    return max(min(blocks / ceil_div(kFewestKeys, block_keys), kMostParts), 1);
+  // A part of a large tile costs more to open.
+  static PORTABLE int parts(int blocks, int block_keys, int tile_rows) {
+    const int fewest_keys = tile_rows < 64 ? 256 : 512;
+    return max(min(blocks / ceil_div(fewest_keys, block_keys), kMostParts), 1);
   }
 };
 
@@ -53,6 +55,7 @@ struct MergeCount {
 
 struct SplitParameters {
   static constexpr int kPlanThreads = 1024, kMergeThreads = 128, kMergeCtasOfSm = 8;
+  static constexpr int kMostOwnRowTiles = 128;
   static constexpr int kRowTilesOnChip = 1024;  // more than these need `row_tiles`
 
   // An even split.
@@ -62,6 +65,7 @@ struct SplitParameters {
   // A plan, unless `planned` is null.
   Divisor gang;  // its workers
   int gangs;
+  bool plans_itself;  // see own_plan.cuh
   PlannedPart* planned;
   PlannedMerge* merges;
   MergeCount* merge_count;

@@ -1,9 +1,10 @@
 // Split-KV: several workers each take a part of one tile's keys, and leave their rows' state in
 // scratch for one more launch to merge.
 //
-//   plan.cuh    where only the device knows the lengths, deals out the parts by them
-//   parts.cuh   gives a worker its parts: from that plan, or else one of an even split
-//   merge.cuh   turns the parts into the output
+//   plan.cuh       where only the device knows the lengths, deals out the parts by them
+//   own_plan.cuh   does so for a small batch, without a launch
+//   parts.cuh      gives a worker its parts: from a plan, or else one of an even split
+//   merge.cuh      turns the parts into the output
 #pragma once
 
 #include "attention/config.cuh"
@@ -20,10 +21,12 @@ class PartCursor {
  public:
   PartCursor() = default;
   DEVICE explicit PartCursor(const WorkParameters& p)
-      : index_(is_planned(p) ? p.split.gang.quotient(blockIdx.x) : blockIdx.x) {
+      : index_(is_planned(p) ? p.split.gang.quotient(worker()) : worker()) {
     if (is_planned(p) && planned(p).coord.row_tile == PlannedPart::kNone)
       index_ = PlannedPart::kNone;
   }
+
+  static DEVICE int worker() { return blockIdx.x / (kWorkRows / kTileM); }
 
   DEVICE bool has_part() const { return index_ != PlannedPart::kNone; }
   DEVICE void advance(const WorkParameters& p) {
@@ -33,7 +36,7 @@ class PartCursor {
   DEVICE const PlannedPart& planned(const WorkParameters& p) const {
     return p.split.planned[index_];
   }
-  static DEVICE int seat(const WorkParameters& p) { return p.split.gang.remainder(blockIdx.x); }
+  static DEVICE int seat(const WorkParameters& p) { return p.split.gang.remainder(worker()); }
 
   // Of an even split.
   DEVICE int tile(const WorkParameters& p) const { return p.split.tiles.remainder(index_); }

@@ -1,13 +1,12 @@
 // Balances the work by the true lengths, in a launch of one CTA before attention. A thread plans
 // for one gang of workers. A unit is a gang's tiles at one place.
 //
-// Units of many queries are dealt out whole and in waves, since neighbours then share their keys in
-// the L2. The rest are pooled: those of few queries, and those too long for a fair deal. The pool
-// is laid end to end, and cut so that it fills each gang up to the same level.
+// Long units are pooled: laid end to end, and cut so that they fill each gang up to the same level.
+// The others are dealt out whole, in waves. That spreads the cost of opening short ones, and lets
+// the neighbouring tiles of a prompt share their keys in the L2.
 #pragma once
 
-#include "attention/work_tile.cuh"
-#include "common/scan.cuh"
+#include "attention/split/row_tiles.cuh"
 
 namespace tilewright::kernel {
 
@@ -17,9 +16,10 @@ class Planner {
       : p_(p),
         split_(p.split),
         row_tiles_(row_tiles),
-        count_(p.order.row_tiles * (kPacked ? 1 : p.batch)),
+        count_(row_tile_count(p)),
         sets_(split_.gang.quotient(p.head_groups.value)),
-        gang_(threadIdx.x) {}
+        gang_(threadIdx.x),
+        first_dealt_(count_ - 1) {}
 
   DEVICE void run() {
     measure();
@@ -34,9 +34,7 @@ class Planner {
 
  private:
   static constexpr int kPlanThreads = SplitParameters::kPlanThreads;
-  static constexpr int kMostPooledQueries = OwnSplit::most_queries(kDeterministic && kPacked);
-  // In blocks: what opening and closing a part costs, and how finely the pool is cut.
-  static constexpr int kOverhead = ceil_div(64 + kTileM, kTileN), kGrain = ceil_div(64, kTileN);
+  static constexpr int kOverhead = ceil_div(48 + 2 * kTileM, kTileN);  // of a part, in blocks
 
   struct Range {
     i64 begin, end;
@@ -54,37 +52,50 @@ class Planner {
     }
   };
 
-  DEVICE TileCoord coord(int row_tile, int set) const {
-    const int batch = kPacked ? 0 : row_tile / p_.order.row_tiles;
-    return {row_tile - batch * p_.order.row_tiles,
-            batch * p_.head_groups.value + set * split_.gang.value};
-  }
+  // Row tiles of many queries that take over half of a fair share.
+  struct LongPrompts {
+    int count, most_cost, last;
 
-  static DEVICE int own_parts(const PlannedRows& of) {
-    return kDeterministic && of.has_few_queries ? OwnSplit::parts(of.blocks, kTileN) : 1;
-  }
+    DEVICE LongPrompts operator+(LongPrompts other) const {
+      return {count + other.count, max(most_cost, other.most_cost), max(last, other.last)};
+    }
+  };
+
   static DEVICE int cost(const PlannedRows& of) {
     return of.rows > 0 ? of.blocks + kOverhead * own_parts(of) : 0;
   }
+  DEVICE bool is_long(const PlannedRows& of) const {
+    return cost(of) > level_ / (of.has_few_queries ? 8 : 2) || own_parts(of) > 1;
+  }
   DEVICE bool is_pooled(const PlannedRows& of) const {
-    return has_pool_ && (of.has_few_queries || (!kDeterministic && cost(of) > level_ / 2));
+    return is_long(of) && (of.has_few_queries ? has_pool_ : pools_prompts_);
+  }
+
+  // Cuts and their merge cost more than a deal that is nearly even.
+  DEVICE bool is_uneven(int row_tiles, int most_cost, int slack) const {
+    const i64 dealt = i64(most_cost) * ceil_div(row_tiles * sets_, split_.gangs);
+    return dealt > level_ + level_ / 16 + slack;
   }
 
   DEVICE void measure() {
     i64 sum = 0;
     int most = 0;
     for (int i = threadIdx.x; i < count_; i += kPlanThreads) {
-      WorkTile tile(p_, coord(i, 0));
-      tile.follow_lists(p_, coord(i, 0));
-      const PlannedRows found{0, max(tile.kv_blocks.end() - tile.kv_blocks.begin(), 0), tile.rows(),
-                              tile.rows_end <= kMostPooledQueries * kPackedHeads};
-      row_tiles_[i] = found;
+      const PlannedRows found = row_tiles_[i] = measure_row_tile(p_, i);
       sum += cost(found), most = max(most, cost(found));
     }
     level_ = i64(float(scan_cta<kPlanThreads>(sum).total) * sets_ / split_.gangs) + 1;
-    // Cuts and their merge cost more than a deal that is nearly even.
-    const i64 dealt = i64(most) * ceil_div(count_ * sets_, split_.gangs);
-    has_pool_ = __syncthreads_or(kDeterministic || dealt > level_ + level_ / 16 + kOverhead);
+    has_pool_ = __syncthreads_or(kDeterministic || is_uneven(count_, most, kOverhead));
+    if (!kPacked && p_.seq_len <= OwnSplit::most_queries(false)) return;
+
+    LongPrompts own{};
+    for (int i = threadIdx.x; i < count_; i += kPlanThreads) {
+      const PlannedRows& of = row_tiles_[i];
+      if (!of.has_few_queries && is_long(of)) own = own + LongPrompts{1, cost(of), i};
+    }
+    const LongPrompts all = scan_cta<kPlanThreads>(own).total;
+    pools_prompts_ = !kDeterministic && is_uneven(all.count, all.most_cost, 6 * kOverhead);
+    if (all.count > 0) first_dealt_ = all.last;
   }
 
   // Gives the pool's length.
@@ -115,13 +126,14 @@ class Planner {
     return {edge(rooms.before), edge(rooms.before + room)};
   }
 
-  // The last row tiles first, as they cost the most under a causal mask; back and forth.
+  // Back and forth, and downwards from a long prompt's last row tile, which costs the most.
   template <class Visit>
   DEVICE void for_each_dealt(Visit visit) const {
     for (int turn = 0; gang_ < split_.gangs; ++turn) {
       const int unit = turn * split_.gangs + (turn % 2 == 0 ? gang_ : split_.gangs - 1 - gang_);
       if (unit >= count_ * sets_) break;
-      const int row_tile = count_ - 1 - unit / sets_;
+      const int back = unit / sets_,
+                row_tile = first_dealt_ - back + (back > first_dealt_ ? count_ : 0);
       const PlannedRows& of = row_tiles_[row_tile];
       if (of.rows > 0 && !is_pooled(of)) visit(Part{row_tile, unit % sets_, {0, of.blocks}});
     }
@@ -135,11 +147,8 @@ class Planner {
     const auto clamped = [&](i64 at) { return at < 0 ? 0 : at > whole ? whole : int(at); };
     if (kDeterministic || of.blocks <= kGrain) {
       const auto part_at = [&](i64 at) { return min(ceil_div(clamped(at), whole / parts), parts); };
-      const auto edge = [&](int part) {
-        return of.blocks / parts * part + min(part, of.blocks % parts);
-      };
       for (int part = part_at(within.begin); part < part_at(within.end); ++part)
-        visit(Part{row_tile, set, {edge(part), edge(part + 1)}});
+        visit(Part{row_tile, set, part_of(of, part, parts)});
     } else {
       const auto edge = [&](i64 at) {
         return at >= whole ? of.blocks : max(clamped(at) - kOverhead, 0) / kGrain * kGrain;
@@ -186,7 +195,7 @@ class Planner {
     for_each_part(mine, [&](const Part& part) {
       const Counts counts = counts_of(part), after = before + counts;
       const int next = after.parts < last ? split_.gangs + after.parts : PlannedPart::kNone;
-      const TileCoord at = coord(part.row_tile, part.set);
+      const TileCoord at = coord_of_row_tile(p_, part.row_tile, part.set * split_.gang.value);
       const bool is_cut = counts.slots > 0;
       split_.planned[index] = {at, part.blocks, is_cut ? before.slots : PlannedPart::kNone, next};
       PlannedMerge* const merge = split_.merges + after.merges - 1;
@@ -203,8 +212,9 @@ class Planner {
   const int count_;  // of row tiles
   const int sets_;   // units of a row tile
   const int gang_;
+  int first_dealt_;
   i64 level_;  // a gang's fair share
-  bool has_pool_;
+  bool has_pool_, pools_prompts_ = false;
 };
 
 extern "C" __global__ __launch_bounds__(SplitParameters::kPlanThreads, 1) void plan_parts(

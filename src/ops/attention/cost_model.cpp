@@ -111,9 +111,8 @@ double wide_clocks(const Shape& shape, const Config& config, const Gpu& gpu) {
   const double rows = std::min(1.0 * shape.seq_len * shape.group_size(), 64.0);
   const double busy = std::max(work.operations * 64 / rows / kOperationsPerClock,
                                work.bytes / memory_bytes_of(gpu));
-  const double slowdown = 1 + 16.0 / config.at("keys") - 0.02 * config.at("stages") +
-                          0.001 * config.at("held_steps") +
-                          0.005 * std::abs(config.at("ahead") - 2);
+  const double slowdown = 1 + 16.0 / config.at("keys") - 0.02 * config.at("stages") -
+                          0.0005 * config.at("held_steps") - 0.1 * (config.at("cluster") - 1);
   return (kLaunch + busy / std::max(gpu.sm_count, 2)) * slowdown * 0.8;
 }
 
@@ -125,8 +124,9 @@ bool may_spill(const Shape& shape, const Config& config, const Gpu& gpu) {
   if (!cta.is_wgmma) return cta.registers > 224;
   if (has_heavy_scores(shape) && (!cta.overlaps || cta.channels <= 64)) return false;
   const bool is_tight = cta.warps == 12 || cta.free_registers < 8;
-  return is_tight && !shape.uses_only({"causal", "top_left", "lse", "kv_lens", "page_size",
-                                       "packed", "head_dim_v", "shared_kv", "deterministic"});
+  return is_tight &&
+         !shape.uses_only({"causal", "top_left", "lse", "kv_lens", "page_size", "packed",
+                           "head_dim_v", "shared_kv", "deterministic", "sinks"});
 }
 
 // Of a sequence. Where prompts are mixed with single tokens, the prompts are the arithmetic.
@@ -170,15 +170,18 @@ class Model {
 
     const double arithmetic =
         costs_.decode_step +
-        cta_.keys * (costs_.decode_key +
-                     costs_.decode_element * cta_.channels * (shape_.fp8_cache ? 2 : 1));
+        cta_.keys * (costs_.decode_key + costs_.decode_element * cta_.channels);
     const double waiting = costs_.decode_latency * 2 / (cta_.buffers - 1);
     const double copying = at_once * 2 * cta_.keys * key_bytes() * costs_.decode_copied_byte;
     const double step = together(arithmetic * std::max(1.0, at_once * cta_.warps / 4),
                                  waiting + copying, costs_.copy_overlap);
+    // Widening an FP8 cache is a long chain of instructions, which only more warps hide.
+    const double exposed =
+        shape_.fp8_cache ? 1 + 0.03 * (8 - fill) + 0.002 * std::abs(cta_.keys - 32) : 1;
     const double latency = std::ceil(ctas_per_sm / fill) * (costs_.decode_cta + steps * step);
     const double memory = streaming(work_of(shape_).bytes) * costs_.decode_memory_byte;
-    double clocks = costs_.decode_launch + together(latency, memory, costs_.decode_memory_overlap);
+    double clocks =
+        costs_.decode_launch + exposed * together(latency, memory, costs_.decode_memory_overlap);
     if (parts == 1) return clocks;
     const double part_bytes = 4.0 * shape_.tokens() * shape_.heads * cta_.channels;
     return clocks + costs_.combining +

@@ -36,8 +36,7 @@ std::vector<Baseline> attention_baselines(const Problem& problem);
 // errors is steady. All long problems of a family shrink to the same one.
 Problem shrunken(const Problem& problem);
 
-// Skewed lengths where those of attention_inputs() are even, and even ones for a packed batch's
-// keys.
+// With the most keys in the last sequence, which in a packed batch has the fewest queries.
 std::optional<Tensors> with_other_lengths(const attention::Shape& shape, Tensors inputs);
 
 const Harness& attention_harness();

@@ -127,7 +127,8 @@ std::vector<Baseline> attention_baselines(const Problem& problem) {
   if (!shape.packed && (mask_fits || !needs_mask(shape))) {
     baselines.push_back({"cudnn", std::bind_front(bind_sdpa, true, shape)});
   }
-  if (shape.uses_only({"causal", "top_left", "window", "lse", "packed"}) && aligns_bottom_right) {
+  if (shape.uses_only({"causal", "top_left", "window", "lse", "packed"}) && aligns_bottom_right &&
+      shape.head_dim <= 256) {
     baselines.push_back({"flash", std::bind_front(bind_flash, shape)});
   }
   // It also repeats k and v for every query head.

@@ -38,7 +38,7 @@ Lengths packed_queries(const Shape& shape) {
 
 // A key for each query if there are enough. Of the rest, the first sequence of a skewed batch takes
 // all that it can, and the others share evenly.
-Lengths packed_keys(const Shape& shape, Lengths keys, bool is_skewed = true) {
+Lengths packed_keys(const Shape& shape, Lengths keys, bool is_last_longest = false) {
   for (int& length : keys) length = std::min(length, shape.kv_len);
   if (sum(keys) > shape.total_kv_tokens) std::ranges::fill(keys, 0);
   int left = shape.total_kv_tokens - sum(keys);
@@ -47,7 +47,7 @@ Lengths packed_keys(const Shape& shape, Lengths keys, bool is_skewed = true) {
     length += more;
     left -= more;
   };
-  if (is_skewed) grow(keys.front(), shape.kv_len);
+  grow(is_last_longest ? keys.back() : keys.front(), shape.kv_len);
   while (left > 0 && std::ranges::min(keys) < shape.kv_len) {
     const int share = std::max(1, left / shape.batch);
     for (int& length : keys) grow(length, share);
@@ -252,12 +252,11 @@ std::optional<Tensors> with_other_lengths(const Shape& shape, Tensors inputs) {
   if (shape.batch == 1 || (!shape.kv_lens && !shape.packed)) return std::nullopt;
   if (shape.kv_lens) {
     Lengths most(shape.batch, skewed_length(shape));
-    most.front() = shape.kv_len;
+    most.back() = shape.kv_len;
     inputs[kKvLens] =
         torch::call("minimum", inputs[kKvLens], torch::int32_tensor(most, inputs.device()));
   } else {
-    inputs[kCuSeqlensK] =
-        offsets(packed_keys(shape, packed_queries(shape), false), inputs.device());
+    inputs[kCuSeqlensK] = offsets(packed_keys(shape, packed_queries(shape), true), inputs.device());
   }
   return inputs;
 }

@@ -5,11 +5,13 @@
 //   warps 4 to 7     compute S = Q K^T and the softmax                scorer.cuh
 //   warps 8 to 15    add P V, each warpgroup to half of the output    summer.cuh
 //
-// Where v is the first channels of k, a block is loaded once and serves as both.
+// Where v is the first channels of k, a block is loaded once and serves as both. Two CTAs of a
+// cluster take neighbouring rows and share each block, since the L2 cannot feed them one by one.
 #include "attention/sm90/wide/producer.cuh"
 #include "attention/sm90/wide/scorer.cuh"
 #include "attention/sm90/wide/summer.cuh"
 #include "attention/sparse/launches.cuh"
+#include "attention/split/own_plan.cuh"
 
 namespace tilewright::kernel {
 
@@ -23,7 +25,9 @@ extern "C" __global__ __launch_bounds__(kThreads, 1) void attention(
   if (warp == 0 && elect()) shared.init(), fence_async_proxy();
   if (warp == 1 && elect())
     prefetch_map(parameters.q), prefetch_map(parameters.k), prefetch_map(parameters.v);
+  if (kBalanced) wait_for_earlier_kernels(), plan_if_alone(p);
   __syncthreads();
+  if constexpr (kClusterSize > 1) sync_cluster();
 
   if (warp < 4) {
     shrink_registers<kProducerRegisters>();

@@ -20,7 +20,8 @@ DEVICE void load_queries(SharedStorage& shared, const TmaParameters& parameters)
   }
 }
 
-// One warp runs this. A block is one box for each panel, or one for each page too.
+// One warp runs this. A block is one box for each panel, or one for each page too. The CTAs of a
+// cluster load half of the boxes each, for both.
 class BlockLoader {
  public:
   DEVICE BlockLoader(SharedStorage& shared, const TmaParameters& parameters)
@@ -32,18 +33,19 @@ class BlockLoader {
 #pragma unroll 1
       for (int position = tile.kv_blocks.begin(); position < tile.kv_blocks.end(); ++position) {
         load(tile, position);
-        if (kAhead > 0 && position + kAhead < tile.kv_blocks.end())
-          prefetch(tile, position + kAhead);
         next_.advance();
       }
     }
+    // A CTA must outlive the other's arrivals at its barriers.
+    for (int i = 0; kClusterSize > 1 && i < kStages; ++i, next_.advance())
+      shared_.emptied[next_.stage].wait(next_.phase);
   }
 
  private:
-  static constexpr int kBoxes = kTileN / kBoxKeys;
+  static constexpr int kBoxes = kTileN / kBoxKeys / kClusterSize;  // of this CTA
   static constexpr int kPanels = kKeyPanels + (kSharedKv ? 0 : ceil_div(kHeadDimV, kPanelChannels));
 
-  static DEVICE int box() { return kBoxes > 1 ? lane_index() : 0; }
+  static DEVICE int box() { return cluster_rank() * kBoxes + (kBoxes > 1 ? lane_index() : 0); }
   static DEVICE bool has_box() { return kBoxes > 1 ? lane_index() < kBoxes : elect(); }
   static DEVICE constexpr int piece_of(int panel) {
     return panel < kKeyPanels ? panel / kPiecePanels : kKeyPieces;
@@ -62,24 +64,17 @@ class BlockLoader {
     return key_coord(p_, tile, tile.kv_blocks.first_key(position) + box() * kBoxKeys);
   }
 
-  DEVICE void prefetch(const WorkTile& tile, int position) const {
-    const TmaCoord at = coord(tile, position);
-    if (!has_box()) return;
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel)
-      prefetch_box(map_of(panel), channel_of(panel), at);
-  }
-
   // Stray rows are cleared before the other roles hear of the block.
   DEVICE void load(const WorkTile& tile, int position) {
     const TmaCoord at = coord(tile, position);
     const Span readable = tile.readable_in(position);
     const bool has_strays = kHasStraySlots && (readable.begin > 0 || readable.end < kTileN);
     BlockTile& block = shared_.blocks[next_.stage];
+    Barrier& strays_landed = shared_.strays_landed[next_.stage];
     auto& landed = shared_.landed[next_.stage];
     shared_.emptied[next_.stage].wait(next_.phase);
     if (elect()) {
-      if (has_strays) shared_.strays_landed.arrive_expecting(kPanels * block.kPanelBytes);
+      if (has_strays) strays_landed.arrive_expecting(kPanels * block.kPanelBytes);
 #pragma unroll
       for (int piece = 0; piece < kPieces && !has_strays; ++piece)
         landed[piece].arrive_expecting(panels_of(piece) * block.kPanelBytes);
@@ -88,14 +83,14 @@ class BlockLoader {
     if (has_box()) {
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
-        load_box<1>(block.panels[panel] + box() * kBoxKeys * kPanelRowBytes,
-                    has_strays ? shared_.strays_landed : landed[piece_of(panel)], map_of(panel),
-                    channel_of(panel), at, Reuse::often);
+        load_box<kClusterSize>(block.panels[panel] + box() * kBoxKeys * kPanelRowBytes,
+                               has_strays ? strays_landed : landed[piece_of(panel)], map_of(panel),
+                               channel_of(panel), at, Reuse::often);
       }
     }
     if (!has_strays) return;
-    shared_.strays_landed.wait(strays_phase_);
-    strays_phase_ ^= 1;
+    strays_landed.wait(strays_phases_ >> next_.stage & 1);
+    strays_phases_ ^= 1 << next_.stage;
     clear_rows_outside(block, readable);
     if (lane_index() < kPieces) landed[lane_index()].arrive();
   }
@@ -104,7 +99,7 @@ class BlockLoader {
   const TmaParameters& parameters_;
   const AttentionParameters& p_;
   PipelineState<kStages> next_{.phase = 1};
-  u32 strays_phase_ = 0;
+  u32 strays_phases_ = 0;  // a bit for each stage
 };
 
 }  // namespace tilewright::kernel

@@ -28,7 +28,7 @@ class WideScorer {
   using Stream = MaskStream<0>;
   using HeldQueries = u32[max(kHeldSteps, 1)][4];
 
-  DEVICE int first_row(const WorkTile& tile) const { return tile.first_row + 16 * warp_; }
+  DEVICE int first_row(const WorkTile& tile) const { return first_row_of_warp(tile, warp_); }
 
   DEVICE void attend(const WorkTile& tile, Softmax& softmax) {
     scorer_.open(p_, tile, first_row(tile));
@@ -89,7 +89,8 @@ class WideScorer {
   DEVICE void finish(const WorkTile& tile, const Softmax& softmax, int slot) {
     float factors[2] = {1, 1};
     if (slot >= 0) {
-      store_statistics(softmax, p_.split, slot + 16 * warp_, tile.rows() - 16 * warp_);
+      const int within = first_row(tile) - tile.first_row;
+      store_statistics(softmax, p_.split, slot + within, tile.rows() - within);
     } else {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {

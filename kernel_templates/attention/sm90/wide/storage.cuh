@@ -30,14 +30,14 @@ struct SharedStorage {
   float factors[kTileM];
 
   FullEmptyBarriers<1> query_slot, message;
-  Barrier landed[kStages][kPieces], emptied[kStages], strays_landed;
+  Barrier landed[kStages][kPieces], emptied[kStages], strays_landed[kStages];
 
   DEVICE void init() {
-    query_slot.init(4), strays_landed.init(1);
+    query_slot.init(4);
     message.full[0].init(4), message.empty[0].init(4 * kSlices);
     for (int stage = 0; stage < kStages; ++stage) {
       for (Barrier& piece : landed[stage]) piece.init(1);
-      emptied[stage].init(4 * kSlices);
+      emptied[stage].init(4 * kSlices * kClusterSize), strays_landed[stage].init(1);
     }
   }
 };

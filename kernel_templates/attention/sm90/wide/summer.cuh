@@ -62,7 +62,9 @@ class WideSummer {
     }
     wgmma_commit();
     wgmma_wait<0>(output);
-    if (lane_index() == 0) shared_.emptied[block_.stage].arrive();
+    Barrier& emptied = shared_.emptied[block_.stage];
+    if (lane_index() < kClusterSize)
+      kClusterSize > 1 ? emptied.arrive_at(lane_index()) : emptied.arrive();
     release_message();
     block_.advance();
   }
@@ -70,14 +72,14 @@ class WideSummer {
   // Shared memory has no room to stage the rows.
   DEVICE void store(const Output& output, PartCursor at) const {
     const WorkTile tile(p_, WorkTile::coord_of(p_, at));
-    const int rows = tile.rows() - 16 * warp_;
+    const int within = first_row_of_warp(tile, warp_) - tile.first_row, rows = tile.rows() - within;
     if (const int slot = at.slot(p_, tile.rows()); slot >= 0)
-      return store_outputs(output, p_.split, slot + 16 * warp_, rows, slice_);
+      return store_outputs(output, p_.split, slot + within, rows, slice_);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (row_of_half(half) >= rows) continue;
       const int first = slice_ * kOwnChannels;
-      char* to = tile.address(p_.out, tile.first_row + 16 * warp_ + row_of_half(half)) +
+      char* to = tile.address(p_.out, tile.first_row + within + row_of_half(half)) +
                  2 * (first + lane_column());
 #pragma unroll
       for (int i = 2 * half; i < kOwnChannels / 2; i += 4) {

@@ -49,7 +49,7 @@ Tiling::Tiling(const Config& settings, int workers_at_once, int sms)
       stream_k(optional_setting(settings, "cut", 0) != 0),
       partial_bytes(settings.at("partial_bytes")),
       sm_count(sms),
-      split_kv_ctas(optional_setting(settings, "fill", 0) * sms),
+      split_workers(optional_setting(settings, "fill", 0) * (cluster > 1 ? workers_at_once : sms)),
       is_balanced(settings.at("balanced") != 0) {
   if (stream_k) {
     const int fitting = static_cast<int>(Layout::kMaxPartialBytes) / (partial_bytes * cluster);
@@ -76,8 +76,9 @@ Layout::Layout(const Shape& shape, int mask_keys, const Tiling& tiling, bool dif
     entries_ = scratch_.reserve(sizeof(kernel::u32) * mask_blocks_ * shape.batch);
     ranks_ = scratch_.reserve(sizeof(int) * mask_blocks_ * shape.batch);
   }
-  if (tiling.split_kv_ctas > 0 || tiling.is_balanced) {
-    ctas_ = split_.emplace(shape, tiling, row_tiles, differs_by_head, scratch_).ctas();
+  if (tiling.split_workers > 0 || tiling.is_balanced) {
+    ctas_ = split_.emplace(shape, tiling, row_tiles, differs_by_head, scratch_).workers() *
+            tiling.cluster;
     return;
   }
   scheduler_ = kernel::TileScheduler::of(tiles_, tiling.most_workers,

@@ -20,7 +20,7 @@ struct Tiling {
   bool stream_k;
   int partial_bytes;
   int sm_count;
-  int split_kv_ctas;  // how many an even split aims for; 0 unless the template has one
+  int split_workers;  // how many an even split aims for; 0 unless the template has one
   bool is_balanced;   // the device can plan the parts
 };
 

@@ -36,7 +36,7 @@ class AttentionPlan : public Plan {
     using kernel::SplitParameters;
     if (tiling_.is_balanced)
       planner_.emplace(module_, "plan_parts", cuda::BlockShape{SplitParameters::kPlanThreads}, gpu);
-    if (tiling_.is_balanced || tiling_.split_kv_ctas > 0)
+    if (tiling_.is_balanced || tiling_.split_workers > 0)
       merger_.emplace(module_, "merge_parts", cuda::BlockShape{SplitParameters::kMergeThreads},
                       gpu);
     if (family.is_listed()) {
@@ -62,7 +62,7 @@ class AttentionPlan : public Plan {
     if (summarize_) summarize_->launch(call.shape.batch, &call.parameters, stream);
     if (lister_) lister_->launch(call, layout, memory + layout.scratch_bytes(), stream);
     const std::optional<Split>& split = layout.split();
-    if (planner_ && split && split->is_planned()) planner_->launch(1, &call.parameters, stream);
+    if (planner_ && split && split->launches_plan()) planner_->launch(1, &call.parameters, stream);
     attend(call, layout, memory + shared_bytes, stream);
     if (merger_ && split && split->merge_ctas() > 0)
       merger_->launch(split->merge_ctas(), &call.parameters, stream);

@@ -19,13 +19,13 @@ int most_keys_seen(const Shape& shape) {
 // A packed batch's lengths are hints, on which no bound may rest.
 int most_own_parts(const Shape& shape, const Tiling& tiling) {
   const int keys = shape.packed && shape.page_size == 0 ? shape.total_kv_tokens : shape.kv_len;
-  return OwnSplit::parts(ceil_div(keys, tiling.keys), tiling.keys);
+  return OwnSplit::parts(ceil_div(keys, tiling.keys), tiling.keys, tiling.rows);
 }
 
 bool needs_plan(const Shape& shape, const Tiling& tiling, bool differs_by_head) {
   constexpr int kFewestKeys = 256;  // below which nothing repays the launch
   if (!tiling.is_balanced) return false;
-  if (tiling.split_kv_ctas == 0) return true;
+  if (tiling.split_workers == 0) return true;
   return !differs_by_head &&
          (shape.deterministic || (shape.batch > 1 && most_keys_seen(shape) > kFewestKeys));
 }
@@ -34,9 +34,9 @@ bool needs_plan(const Shape& shape, const Tiling& tiling, bool differs_by_head) 
 
 Split::Split(const Shape& shape, const Tiling& tiling, int row_tiles, bool differs_by_head,
              ScratchMap& scratch) {
+  const int rows = tiling.rows * tiling.cluster;
   const int all_row_tiles = row_tiles * (shape.packed ? 1 : shape.batch);
-  parameters_.rows =
-      shape.packed ? tiling.rows : std::min(tiling.rows, shape.seq_len * tiling.pack);
+  parameters_.rows = shape.packed ? rows : std::min(rows, shape.seq_len * tiling.pack);
   const std::int64_t slots =
       needs_plan(shape, tiling, differs_by_head)
           ? plan(shape, tiling, all_row_tiles, scratch)
@@ -66,30 +66,34 @@ std::int64_t Split::split_evenly(const Shape& shape, const Tiling& tiling, int t
     const auto fitting = static_cast<int>(Layout::kMaxPartialBytes /
                                           (all_rows * (tiling.v_channels + 2) * sizeof(float)));
     parts = std::max(
-        1, std::min({tiling.split_kv_ctas / tiles, most_keys_seen(shape) / fewest_keys, fitting}));
+        1, std::min({tiling.split_workers / tiles, most_keys_seen(shape) / fewest_keys, fitting}));
   } else if (!shape.has_lengths() && shape.seq_len <= OwnSplit::most_queries(false)) {
-    parts = OwnSplit::parts(ceil_div(most_keys_seen(shape), tiling.keys), tiling.keys);
+    parts = OwnSplit::parts(ceil_div(most_keys_seen(shape), tiling.keys), tiling.keys, tiling.rows);
   }
   parameters_.parts = Divisor::of(parts);
   parameters_.tiles = Divisor::of(tiles);
-  ctas_ = tiles * parts;
+  workers_ = tiles * parts;
   return parts == 1 ? 0 : all_rows * parts;
 }
 
 std::int64_t Split::plan(const Shape& shape, const Tiling& tiling, int row_tiles,
                          ScratchMap& scratch) {
   const int head_groups = shape.heads / tiling.pack;
-  const int workers = tiling.split_kv_ctas > 0 ? tiling.split_kv_ctas : tiling.most_workers;
-  const int gang = std::gcd(head_groups, workers);
+  const int workers = tiling.split_workers > 0 ? tiling.split_workers : tiling.most_workers;
+  // An own plan's parts are even only if there are several for each row tile.
+  parameters_.plans_itself = tiling.split_workers > 0 &&
+                             row_tiles <= SplitParameters::kMostOwnRowTiles &&
+                             workers / head_groups >= (shape.deterministic ? 1 : 3 * row_tiles);
+  const int gang = parameters_.plans_itself ? head_groups : std::gcd(head_groups, workers);
   const int gangs = std::min(workers / gang, SplitParameters::kPlanThreads);
   parameters_.gang = Divisor::of(gang);
   parameters_.gangs = gangs;
-  ctas_ = gangs * gang;
+  workers_ = gangs * gang;
 
   // A gang ends the tile that the one before began, and begins one for the next.
   const std::int64_t units = std::int64_t{row_tiles} * (head_groups / gang);
-  std::int64_t parts = units + gangs, merges = gangs;
-  std::int64_t slots = std::int64_t{2} * ctas_ * parameters_.rows;
+  std::int64_t parts = units + gangs, merges = std::max(gangs, row_tiles);
+  std::int64_t slots = std::int64_t{2} * workers_ * parameters_.rows;
   if (shape.deterministic) {
     const int most_queries = OwnSplit::most_queries(shape.packed);
     const int each =

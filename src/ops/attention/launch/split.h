@@ -20,7 +20,8 @@ class Split {
         ScratchMap& scratch);
 
   [[nodiscard]] bool is_planned() const { return parameters_.gangs > 0; }
-  [[nodiscard]] int ctas() const { return ctas_; }
+  [[nodiscard]] bool launches_plan() const { return is_planned() && !parameters_.plans_itself; }
+  [[nodiscard]] int workers() const { return workers_; }
   [[nodiscard]] int merge_ctas() const { return merge_ctas_; }
 
   [[nodiscard]] kernel::SplitParameters parameters(void* scratch) const;
@@ -31,7 +32,7 @@ class Split {
   std::int64_t plan(const Shape& shape, const Tiling& tiling, int row_tiles, ScratchMap& scratch);
 
   kernel::SplitParameters parameters_{};
-  int ctas_ = 0, merge_ctas_ = 0;
+  int workers_ = 0, merge_ctas_ = 0;
   bool spills_row_tiles_ = false;
   std::size_t planned_ = 0, merges_ = 0, merge_count_ = 0, row_tiles_ = 0, outputs_ = 0,
               statistics_ = 0;

@@ -38,6 +38,7 @@ void encode(kernel::TensorMap& map, char* data, int head_dim, MapAxis inner, Map
 
 void map_queries(kernel::TensorMap& map, const kernel::Rows& q, const Shape& shape, int pack) {
   constexpr int kWarpgroupRows = 64;
+  pack = std::min(pack, kWarpgroupRows);
   encode(map, q.data, shape.head_dim, {shape.heads, q.head_stride, pack},
          {shape.packed ? shape.total_tokens : shape.seq_len, q.token_stride, kWarpgroupRows / pack},
          {shape.packed ? 1 : shape.batch, q.batch_stride, 1});
