@@ -215,9 +215,17 @@ def attention(
             *(q, k, v, causal, scale, precision, top_left, window, softcap, key_mask, kv_lens),
             *(cu_seqlens_q, cu_seqlens_k, 0 if max_seq_len is None else max_seq_len),
             *(0 if max_kv_len is None else max_kv_len, block_table, return_lse, False, sinks, mask),
-            *(() if is_usual else (block_mask, *_sides(block_size), k_scale, v_scale, deterministic)),
+            *(
+                ()
+                if is_usual
+                else (block_mask, *_sides(block_size), k_scale, v_scale, deterministic)
+            ),
         )
-        outputs = _ops.general_attention(*arguments) if out is None else _write(out, return_lse, *arguments)
+        outputs = (
+            _ops.general_attention(*arguments)
+            if out is None
+            else _write(out, return_lse, *arguments)
+        )
     except RuntimeError as error:
         _native.raise_with_its_own_type(error)
         raise

@@ -39,7 +39,9 @@ def counts() -> Counts:
     """Returns how many calls ran on tilewright's kernels, and how many fell back."""
     attention, rotary, backward = _native.launches()
     with _lock:
-        return Counts(attention, rotary, dict(_fallbacks), tuple(sorted(_replaced)), dict(_kept), backward)
+        return Counts(
+            attention, rotary, dict(_fallbacks), tuple(sorted(_replaced)), dict(_kept), backward
+        )
 
 
 def reset_counts() -> None:

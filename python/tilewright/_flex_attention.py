@@ -35,7 +35,10 @@ def _run(
         full = block_mask.full_kv_num_blocks, block_mask.full_kv_indices
         blocks = Blocks(block_mask.seq_lengths, block_mask.BLOCK_SIZE, partial + full)
     if score_mod is not None or mask_mod is not None:
-        longest, has_slope = max(*query.shape, *key.shape), _inputs.needs_gradient(query, key, value)
+        longest, has_slope = (
+            max(*query.shape, *key.shape),
+            _inputs.needs_gradient(query, key, value),
+        )
         function = translate(score_mod, mask_mod, query.device, longest, has_slope)
     return launch(query, key, value, function, blocks, scale, enable_gqa, return_lse, precision)
 

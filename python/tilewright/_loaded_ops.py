@@ -92,7 +92,9 @@ def _define(text: str, description: dict[str, Any]) -> Callable[..., Any]:
         if _inputs.is_transformed() or (
             torch.is_grad_enabled() and any(args[i].requires_grad for i in tensors)
         ):
-            _inputs.refuse_derivatives(f"load_op({name!r})", "of its own", **{names[i]: args[i] for i in tensors})
+            _inputs.refuse_derivatives(
+                f"load_op({name!r})", "of its own", **{names[i]: args[i] for i in tensors}
+            )
         try:
             result = op(*args)
         except RuntimeError as error:

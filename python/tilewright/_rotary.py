@@ -47,7 +47,10 @@ def op_options(
 
 
 def _train(
-    q: Tensor, k: Tensor | None, options: tuple[object, ...], out: tuple[Tensor, Tensor | None] | None
+    q: Tensor,
+    k: Tensor | None,
+    options: tuple[object, ...],
+    out: tuple[Tensor, Tensor | None] | None,
 ) -> tuple[Tensor, Tensor | None]:
     if out is None:
         results = _training.rotary(q, k, *options)

@@ -38,7 +38,9 @@ def attention(
 ) -> list[Tensor]:
     """Gives the output and the log-sum-exp. Tokens come before heads."""
     if block_table is not None and _inputs.needs_gradient(q, k, v, sinks, mask):
-        _inputs.refuse_derivatives("attention", "for paged keys", q=q, k=k, v=v, sinks=sinks, mask=mask)
+        _inputs.refuse_derivatives(
+            "attention", "for paged keys", q=q, k=k, v=v, sinks=sinks, mask=mask
+        )
     # Drawn as any random tensor is, it is repeated by checkpointing and renewed in a CUDA graph.
     seed = torch.randint(2**62, (1,), device=q.device) if dropout_p else None
     return _record(
@@ -129,7 +131,7 @@ def _attention_gradients_with_lists(ctx: Any, gradients: list[Tensor | None]) ->
 _TABLES, _NORM, _AFFINE = slice(2, 4), 7, slice(12, 16)
 
 
-def _save_rotary(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:  # noqa: ARG001
+def _save_rotary(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     if any(table is not None and table.requires_grad for table in inputs[_TABLES]):
         raise RuntimeError("tilewright.rotary has no gradient for cos or sin")
     _save(ctx, [*inputs] if inputs[_NORM] != _ops.NO_NORM else [None, None, *inputs[2:]])
@@ -165,11 +167,15 @@ def _refuse_second_derivative(*_: object) -> NoReturn:
     raise RuntimeError("tilewright's kernels have no second derivative")
 
 
-_EagerAttention = _eager("Attention", _ops.training_attention, _save_attention, _attention_gradients)
+_EagerAttention = _eager(
+    "Attention", _ops.training_attention, _save_attention, _attention_gradients
+)
 _EagerRotary = _eager("Rotary", _ops.training_rotary, _save_rotary, _rotary_gradients)
 
 _register = torch.library.register_autograd
-_register("tilewright::training_attention", _attention_gradients_with_lists, setup_context=_save_attention)
+_register(
+    "tilewright::training_attention", _attention_gradients_with_lists, setup_context=_save_attention
+)
 _register("tilewright::training_rotary", _rotary_gradients, setup_context=_save_rotary)
 _register("tilewright::attention_backward", _refuse_second_derivative)
 _register("tilewright::rotary_backward", _refuse_second_derivative)

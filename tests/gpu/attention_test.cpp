@@ -23,6 +23,8 @@ TEST_F(EveryTemplate, IsInSomeClassOnTheCardsThatItIsFor) {
     ran.merge(names_of(defaults_of_templates(fixture::problem(
         fmt::format("attention seq_len=1 heads=1 head_dim=64 precision={}", precision)))));
   }
+  ran.merge(names_of(
+      defaults_of_templates(fixture::problem("attention seq_len=1 heads=1 head_dim=512"))));
   std::set<std::string> expected{"decode", "portable", "portable_8bit"};
   if (gpu().arch == 90) {
     for (const Template& each : attention::op().templates()) expected.insert(each.name);

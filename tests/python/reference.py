@@ -19,7 +19,9 @@ def _softmax(scores):
     """And the log-sum-exp. A row that sees no key has no weights and no gradient."""
     is_blind = (scores == -torch.inf).all(-1, keepdim=True)
     scores = scores.masked_fill(is_blind, 0)
-    return scores.softmax(-1) * ~is_blind, scores.logsumexp(-1).masked_fill(is_blind[..., 0], -torch.inf)
+    return scores.softmax(-1) * ~is_blind, scores.logsumexp(-1).masked_fill(
+        is_blind[..., 0], -torch.inf
+    )
 
 
 def _scramble(x):
@@ -40,7 +42,9 @@ def _kept(dropout, batch, heads, queries, keys):
     return torch.from_numpy(is_kept / (1 - chance)).to(seed.device)
 
 
-def _one_sequence(q, k, v, causal, scale, top_left, window, softcap, sinks, key_mask, bias, kept, change):
+def _one_sequence(
+    q, k, v, causal, scale, top_left, window, softcap, sinks, key_mask, bias, kept, change
+):
     """On [tokens, heads, head_dim], in float64."""
     k, v = (x.double().repeat_interleave(q.size(1) // x.size(1), 1) for x in (k, v))
     scores = torch.einsum("ihd,jhd->hij", q.double(), k) * (scale or q.size(2) ** -0.5)
@@ -174,7 +178,9 @@ def flex_attention(
     k, v = (x.double().repeat_interleave(query.size(1) // x.size(1), 1) for x in (key, value))
     scores = query.double() @ k.mT * (scale or query.size(3) ** -0.5)
     if variant != "none":
-        scores = torch.stack([_changed(variant, captured, numbers, *each) for each in enumerate(scores)])
+        scores = torch.stack(
+            [_changed(variant, captured, numbers, *each) for each in enumerate(scores)]
+        )
     if lists:
         columns = -(-key.size(2) // n)
         kept = _listed(*lists[:2], columns) | _listed(*lists[-2:], columns)
@@ -209,7 +215,9 @@ def _gradients(function, arguments, places, d_outs, outputs):
     def run():
         given = [x.detach() if isinstance(x, torch.Tensor) else x for x in arguments]
         leaves = [given[place].requires_grad_() for place in places]
-        pairs = [each for each in zip(function(*given), d_outs, strict=False) if each[1] is not None]
+        pairs = [
+            each for each in zip(function(*given), d_outs, strict=False) if each[1] is not None
+        ]
         results, weights = zip(*pairs, strict=True)
         found = torch.autograd.grad(results, leaves, weights, materialize_grads=True)
         return [out.copy_(x) for out, x in zip(outputs, found, strict=True)]

@@ -68,7 +68,8 @@ def test_flash_attn_varlen_func(machine, options, is_paged):
 
 
 @pytest.mark.parametrize(
-    ("layout", "causal", "new"), list(itertools.product(["rows", "picked", "pages"], [False, True], [3, 2]))
+    ("layout", "causal", "new"),
+    list(itertools.product(["rows", "picked", "pages"], [False, True], [3, 2])),
 )
 def test_flash_attn_with_kvcache_turns_appends_and_attends(machine, layout, causal, new):
     q, (k, v) = machine.randn(2, 3, 4, 32), machine.randn(2, 2, new, 2, 32)

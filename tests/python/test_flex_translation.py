@@ -123,7 +123,9 @@ def test_slopes_are_autograds(tmp_path):
     translations = [translation.translate(each, None, CPU, 11, True) for each in functions.values()]
     slopes = host_variant.run(translations, scores.detach(), at, tmp_path, slope=True)
     for (name, function), slope in zip(functions.items(), slopes, strict=True):
-        (wanted,) = torch.autograd.grad((expected(function, None, scores, at) + 0 * scores).sum(), scores)
+        (wanted,) = torch.autograd.grad(
+            (expected(function, None, scores, at) + 0 * scores).sum(), scores
+        )
         torch.testing.assert_close(
             slope, wanted, equal_nan=True, rtol=1e-4, atol=1e-4, msg=lambda m, n=name: f"{n}: {m}"
         )

@@ -32,7 +32,9 @@ def assert_gradients(ours, exact, inputs, d_outs=None):
     for name, x in inputs.items():
         assert (found[name].shape, found[name].dtype) == (x.shape, x.dtype), name
         # A sink's gradient is one sum of terms that cancel.
-        assert relative_error(found[name], expected[name]) < unit * (4 if name == "sinks" else 1), name
+        assert relative_error(found[name], expected[name]) < unit * (4 if name == "sinks" else 1), (
+            name
+        )
     return found
 
 
@@ -51,7 +53,11 @@ def exact_attention(block_size=(128, 128), deterministic=False, **options):
 
 
 def random_call(machine, dice):
-    batch, kv_heads, size = dice.randint(1, 3), dice.randint(1, 3), dice.choice([32, 64, 72, 128, 256])
+    batch, kv_heads, size = (
+        dice.randint(1, 3),
+        dice.randint(1, 3),
+        dice.choice([32, 64, 72, 128, 256]),
+    )
     heads, dtype = kv_heads * dice.choice([1, 1, 4]), dice.choice([torch.bfloat16, torch.float16])
     queries, keys = dice.randint(20, 400), dice.randint(20, 400)
     inputs = qkv(machine, batch, queries, keys, heads, kv_heads, size, dtype)
@@ -132,7 +138,25 @@ def test_the_log_sum_exp_alone_carries_a_gradient(machine):
 
 def training_arguments(q, k, v, mask=None, seed=None):
     return (
-        *(q, k, v, None, mask, True, None, False, *[None] * 6, 0, 0, None, 128, 128, "none", [], []),
+        *(
+            q,
+            k,
+            v,
+            None,
+            mask,
+            True,
+            None,
+            False,
+            *[None] * 6,
+            0,
+            0,
+            None,
+            128,
+            128,
+            "none",
+            [],
+            [],
+        ),
         *([], 0.0 if seed is None else 0.2, seed, _ops.AS_QUERY, None, True),
     )
 

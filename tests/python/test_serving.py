@@ -22,7 +22,9 @@ def paged(machine, page_size, lengths, dtype=torch.bfloat16, is_head_major=False
 
 @pytest.mark.parametrize(("page_size", "is_head_major"), [(1, False), (24, True), (64, True)])
 @pytest.mark.parametrize("queries", [1, 40])
-def test_an_fp8_cache_gives_exact_attention_over_its_values(machine, queries, page_size, is_head_major):
+def test_an_fp8_cache_gives_exact_attention_over_its_values(
+    machine, queries, page_size, is_head_major
+):
     k, v, options = paged(machine, page_size, [900, 45, 300], FP8, is_head_major)
     options |= {"k_scale": machine.randn(2).float().abs(), "v_scale": machine.ints([3]).float()}
     q = machine.randn(3, queries, 8, 64)
@@ -67,7 +69,9 @@ def test_out_may_be_a_slice(machine, is_compiled):
     def call(buffer):
         return tilewright.attention(q, k, v, **options, out=buffer[:, :3], return_lse=True)[1]
 
-    lse = (torch.compile(call, fullgraph=True, backend=machine.backend) if is_compiled else call)(buffer)
+    lse = (torch.compile(call, fullgraph=True, backend=machine.backend) if is_compiled else call)(
+        buffer
+    )
     expected = reference.attention(q, k, v, **options, return_lse=True)
     assert_attention_close(buffer[:, :3], expected[0])
     torch.testing.assert_close(lse, expected[1], rtol=0, atol=1e-3)
@@ -118,7 +122,9 @@ def test_append_kv_is_rotary_and_then_a_scatter(machine, dtype, is_compiled):
     slots = machine.ints([3, 19, -1, 20, 0, 7, 8]).long()
 
     def call(pool):
-        return tilewright.append_kv(q, k, v, *pool.chunk(2, -1), slots, cos, sin, **options, **scales)
+        return tilewright.append_kv(
+            q, k, v, *pool.chunk(2, -1), slots, cos, sin, **options, **scales
+        )
 
     if is_compiled:
         call = torch.compile(call, fullgraph=True, backend=machine.backend)
@@ -164,8 +170,12 @@ def test_continuous_batching_gives_eagers_logits(machine, family, settings, dtyp
     for result in results.values():
         tokens = torch.tensor([*result.prompt_ids, *result.generated_tokens], device=machine.device)
         with torch.no_grad():
-            expected = model(tokens[None]).logits[0, -6:-1].log_softmax(-1).gather(1, tokens[-5:, None])
-        assert result.logprobs == pytest.approx(expected.flatten().tolist(), abs=0.08 if is_served else 1e-3)
+            expected = (
+                model(tokens[None]).logits[0, -6:-1].log_softmax(-1).gather(1, tokens[-5:, None])
+            )
+        assert result.logprobs == pytest.approx(
+            expected.flatten().tolist(), abs=0.08 if is_served else 1e-3
+        )
 
 
 @torch.no_grad()

@@ -81,7 +81,9 @@ def test_compiled_dropout_under_a_checkpoint_has_the_gradient_of_its_output(mach
         return tilewright.attention(q, k, v, dropout_p=0.5)
 
     compiled = torch.compile(
-        lambda v: checkpoint(attend, v, use_reentrant=False), fullgraph=True, backend=machine.backend
+        lambda v: checkpoint(attend, v, use_reentrant=False),
+        fullgraph=True,
+        backend=machine.backend,
     )
     out = compiled(v.requires_grad_())
     (dv,) = torch.autograd.grad(out, v, d_out)

@@ -45,7 +45,9 @@ def _is_plain(graph: Any) -> bool:
     return bool(nodes) and not steps and nodes[-1].all_input_nodes == nodes[:1]
 
 
-def _translate_graphs(graphs: Any, facts: Any, device: torch.device, longest: int, has_slope: bool) -> Any:
+def _translate_graphs(
+    graphs: Any, facts: Any, device: torch.device, longest: int, has_slope: bool
+) -> Any:
     """Gives the translation, and its tensors' places among the buffers."""
     buffers = [
         [torch.empty((), dtype=dtype, device=device).expand(shape) for dtype, shape in each]
@@ -109,7 +111,11 @@ def _run(
     facts = tuple(tuple((x.dtype, _example_shape(x)) for x in each) for each in buffers)
     is_short = all(size < SMALL // 2 for size in (*query.shape[:3], key.size(2)))
     translation, places = _translate_apart(
-        (score_mod, block_mask[-1]), facts, query.device, 1 if is_short else 2**30, _inputs.needs_gradient(query, key, value)
+        (score_mod, block_mask[-1]),
+        facts,
+        query.device,
+        1 if is_short else 2**30,
+        _inputs.needs_gradient(query, key, value),
     )
     function: Translation | None = translation and translation._replace(
         tensors=[(buffers[0] + buffers[1])[place] for place in places]

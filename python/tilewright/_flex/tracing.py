@@ -91,7 +91,9 @@ def _decompositions() -> Any:
     return get_decompositions([getattr(aten, name) for name in both])
 
 
-def trace(function: Callable[..., Any], takes_score: bool, device: torch.device, gives_slope: bool) -> Any:
+def trace(
+    function: Callable[..., Any], takes_score: bool, device: torch.device, gives_slope: bool
+) -> Any:
     """Gives a GraphModule of scalar inputs. No kernel runs, and no captured tensor is read.
 
     With `gives_slope`, its result is the function's derivative by the score.
@@ -112,7 +114,9 @@ def trace(function: Callable[..., Any], takes_score: bool, device: torch.device,
                 return [0.0]
             return list(torch.autograd.grad(result, score, materialize_grads=True))
 
-    tracer = make_fx(slope if gives_slope else watched, _decompositions(), "fake", _allow_non_fake_inputs=True)
+    tracer = make_fx(
+        slope if gives_slope else watched, _decompositions(), "fake", _allow_non_fake_inputs=True
+    )
     # Checkpointing must not count what the tracer's autograd saves.
     unhooked = torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x)
     with torch.no_grad(), unhooked, traceback.preserve_node_meta():

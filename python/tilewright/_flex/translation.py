@@ -109,7 +109,11 @@ def _print_function(hooks: dict[_Hook, tuple[Hoisted, str]]) -> list[str]:
 
 
 def translate(
-    score_mod: Function | None, mask_mod: Function | None, device: torch.device, longest: int, has_slope: bool = False
+    score_mod: Function | None,
+    mask_mod: Function | None,
+    device: torch.device,
+    longest: int,
+    has_slope: bool = False,
 ) -> Translation:
     """`longest` is the greatest of the batch size, the head count and the two lengths.
 

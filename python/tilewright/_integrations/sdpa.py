@@ -193,7 +193,9 @@ def attempt(
                 )
         if attn_mask is None and not is_deterministic:
             return _ops.sdpa(query, key, value, None, is_causal, scale, precision, order)
-        return _ops.sdpa(query, key, value, key_mask, is_causal, scale, precision, order, dense, is_deterministic)
+        return _ops.sdpa(
+            query, key, value, key_mask, is_causal, scale, precision, order, dense, is_deterministic
+        )
     except (RuntimeError, ValueError) as error:
         forget_routes()
         return limits.refusal_after(error, query)

@@ -25,7 +25,9 @@ def _angles(cos: Tensor, sin: Tensor, positions: Tensor) -> list[Tensor]:
     """In fp32, in which flash_attn turns. A position outside the tables gives NaN."""
     rows = positions.clamp(0, len(cos) - 1)
     is_outside = (rows != positions)[..., None]
-    return [table[rows].float().masked_fill(is_outside, torch.nan)[:, :, None] for table in (cos, sin)]
+    return [
+        table[rows].float().masked_fill(is_outside, torch.nan)[:, :, None] for table in (cos, sin)
+    ]
 
 
 def _check_rotary(cos: Tensor | None, sin: Tensor | None, k: Tensor | None) -> None:

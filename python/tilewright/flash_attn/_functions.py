@@ -14,7 +14,9 @@ def _results(outputs: Sequence[Tensor], return_attn_probs: bool) -> Any:
 
 def _check_probs(return_attn_probs: bool, dropout_p: float) -> None:
     if return_attn_probs and dropout_p:
-        raise ValueError("return_attn_probs does not go with dropout_p: no kernel stores the weights")
+        raise ValueError(
+            "return_attn_probs does not go with dropout_p: no kernel stores the weights"
+        )
 
 
 def flash_attn_func(

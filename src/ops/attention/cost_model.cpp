@@ -112,7 +112,7 @@ double wide_clocks(const Shape& shape, const Config& config, const Gpu& gpu) {
   const double busy = std::max(work.operations * 64 / rows / kOperationsPerClock,
                                work.bytes / memory_bytes_of(gpu));
   const double slowdown = 1 + 16.0 / config.at("keys") - 0.02 * config.at("stages") -
-                          0.0005 * config.at("held_steps") - 0.1 * (config.at("cluster") - 1);
+                          0.0005 * config.at("held_steps") + 0.01 * (config.at("cluster") - 1);
   return (kLaunch + busy / std::max(gpu.sm_count, 2)) * slowdown * 0.8;
 }
 
@@ -179,7 +179,9 @@ class Model {
     const double exposed =
         shape_.fp8_cache ? 1 + 0.03 * (8 - fill) + 0.002 * std::abs(cta_.keys - 32) : 1;
     const double latency = std::ceil(ctas_per_sm / fill) * (costs_.decode_cta + steps * step);
-    const double memory = streaming(work_of(shape_).bytes) * costs_.decode_memory_byte;
+    // Parts of unlike sequences end at different times, and more of them leave smaller gaps.
+    const double gaps = shape_.kv_lens || shape_.packed ? 1 + 0.2 / fill : 1;
+    const double memory = streaming(work_of(shape_).bytes) * costs_.decode_memory_byte * gaps;
     double clocks =
         costs_.decode_launch + exposed * together(latency, memory, costs_.decode_memory_overlap);
     if (parts == 1) return clocks;

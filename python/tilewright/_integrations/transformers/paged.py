@@ -25,7 +25,9 @@ def _dense_mask(packing: Packing, queries: int, keys: int) -> Tensor:
     end = starts_k[sequence + 1]
     position = (query - starts_q[sequence + 1] + end).minimum(end - 1)[:, None]
     visible = (key >= starts_k[sequence][:, None]) & (key <= position)
-    return (visible if packing.window is None else visible & (key > position - packing.window))[None, None]
+    return (visible if packing.window is None else visible & (key > position - packing.window))[
+        None, None
+    ]
 
 
 def attention_forward(
@@ -44,7 +46,9 @@ def attention_forward(
             'use attn_implementation="tilewright"'
         )
     indexes = keywords.pop("read_index"), keywords.pop("write_index")
-    key, value = (x.transpose(0, 1)[None] for x in cache.update(key, value, module.layer_idx, *indexes))
+    key, value = (
+        x.transpose(0, 1)[None] for x in cache.update(key, value, module.layer_idx, *indexes)
+    )
     window = cache.sliding_windows[module.layer_idx]
     window = None if window == 1 else window
     packing = Packing(
