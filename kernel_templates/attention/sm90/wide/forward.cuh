@@ -5,8 +5,8 @@
 //   warps 4 to 7     compute S = Q K^T and the softmax                scorer.cuh
 //   warps 8 to 15    add P V, each warpgroup to half of the output    summer.cuh
 //
-// Where v is the first channels of k, a block is loaded once and serves as both. Two CTAs of a
-// cluster take neighbouring rows and share each block, since the L2 cannot feed them one by one.
+// Where v is the first channels of k, a block is loaded once and serves as both. With cluster=2,
+// two CTAs take neighbouring rows and share each block, which halves what the L2 must deliver.
 #include "attention/sm90/wide/producer.cuh"
 #include "attention/sm90/wide/scorer.cuh"
 #include "attention/sm90/wide/summer.cuh"
