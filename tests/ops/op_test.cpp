@@ -58,9 +58,11 @@ TEST(Keys, NameWhatIsWrong) {
            {"kv_len=1000000000 batch=100", "k would take"},
            {"dtype=fp32", "unsupported dtype 'fp32'"},
            {"head_dim=68", "multiple of 8"},
-           {"head_dim=264", "head_dim must be"},
+           {"head_dim=584", "head_dim must be"},
+           {"head_dim=576", "head_dim_v must be at most 512"},
+           {"head_dim=72 fp8_cache=1", "multiple of 16"},
            {"kv_heads=3", "multiple of kv_heads (3)"},
-           {"page_size=24", "power of two"},
+           {"page_size=-1", "page_size must be"},
            {"top_left=1", "needs causal=1"},
            {"packed=1", "total_tokens must be"},
            {"total_tokens=5", "need packed=1"}}) {
