@@ -42,6 +42,10 @@ Fixture::Fixture(Workload workload, torch::Device device)
 
 Outcome Fixture::judge(const Tensors& outputs, std::string_view precision) const {
   std::vector<Output> checked = harness_->outputs(workload_.problem);
+  // A baseline may lack an output after the first, such as the log-sum-exp.
+  checked.erase(std::remove_if(checked.begin() + 1, checked.end(),
+                               [&](const Output& each) { return !outputs[each.slot].defined(); }),
+                checked.end());
   const std::optional<Allowance> allowance = harness_->allowance(precision);
   if (allowance) checked.front().tolerance = allowance->tolerance;
   Outcome outcome;

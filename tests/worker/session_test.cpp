@@ -208,6 +208,17 @@ TEST_F(SessionTest, ListsChecksAndTimesBaselines) {
   EXPECT_THROW(session.serve({workload, {{.baseline = "cudnn"}}}), Error);
 }
 
+TEST_F(SessionTest, ABaselineIsJudgedWithoutTheLogSumExp) {
+  Values values = workload.problem.values;
+  values["lse"] = 1;
+  workload.problem = find_op("attention").parse(values);
+  const Reply reply =
+      session.serve({workload, {{.baseline = "eager"}, {{"portable", {}}, "right"}}});
+  EXPECT_EQ(reply.outcomes[0].status, Status::ok) << reply.outcomes[0].message;
+  EXPECT_THAT(metric_names(reply.outcomes[0]), testing::Not(testing::Contains("mae_lse")));
+  EXPECT_THAT(metric_names(reply.outcomes[1]), testing::Contains("mae_lse"));
+}
+
 TEST_F(SessionTest, ABaselineThatPyTorchRefusesIsAnOutcome) {
   const Reply reply = session.serve({workload, {{.baseline = "cudnn"}, {.baseline = "eager"}}});
   EXPECT_EQ(reply.outcomes[0].status, Status::launch_failed);
