@@ -122,10 +122,9 @@ TEST_F(FirstUse, RightKernelsPassWithMasksAndAUsersVariant) {
 
 TEST_F(FirstUse, RightGradientsPassAndWrongOnesFail) {
   expect_to_pass({("attention_backward batch=2 seq_len=9 heads=2 kv_heads=1 head_dim=32 packed=1 "
-                   "total_tokens=11 "
-                   "window=5 causal=1 softcap=1 sinks=1 lse=1 dropout=1"),
-                  "attention_backward seq_len=9 heads=1 head_dim=24 window=5 mask=additive "
-                  "mask_grad=1 key_mask=1",
+                   "total_tokens=11 window=5 causal=1 softcap=1 sinks=1 lse=1 dropout=1"),
+                  ("attention_backward seq_len=9 heads=1 head_dim=24 window=5 mask=additive "
+                   "mask_grad=1 key_mask=1"),
                   "attention seq_len=1 heads=4 head_dim=32 dropout=1",
                   "rotary_backward seq_len=9 heads=3 head_dim=48 rotary_dim=16 wide_tables=1",
                   ("rotary_backward seq_len=9 heads=3 kv_heads=1 head_dim=32 rotary_dim=8 "

@@ -19,6 +19,11 @@ double together(double a, double b, double overlap) {
   return longer * std::pow(1 + std::pow(std::min(a, b) / longer, 1 + overlap), 1 / (1 + overlap));
 }
 
+double setting(const Config& config, std::string_view name, int absent) {
+  const auto found = config.parameters.find(name);
+  return static_cast<double>(found == config.parameters.end() ? absent : found->second);
+}
+
 // What a config asks of an SM. It follows the spaces' derived values, without their slow SQL.
 struct Cta {
   Cta(const Shape& shape, const Config& config, const Gpu& gpu)
@@ -29,15 +34,11 @@ struct Cta {
         v_channels((shape.head_dim_v + 15) & ~15),
         channels((qk_channels + v_channels) / 2),
         row_bytes(((shape.head_dim + 63) & ~63) + ((shape.head_dim_v + 63) & ~63)) {
-    const auto setting = [&](std::string_view name, int absent) {
-      const auto found = config.parameters.find(name);
-      return static_cast<double>(found == config.parameters.end() ? absent : found->second);
-    };
     keys = config.at("keys");
-    cluster = setting("cluster", 1);
-    uses_stream_k = setting("cut", 0) != 0;
-    is_persistent = setting("persistent", 0) != 0;
-    overlaps = setting("overlap", 1) != 0;
+    cluster = setting(config, "cluster", 1);
+    uses_stream_k = setting(config, "cut", 0) != 0;
+    is_persistent = setting(config, "persistent", 0) != 0;
+    overlaps = setting(config, "overlap", 1) != 0;
     const double query_registers = qk_channels / (is_quantized ? 8 : 4);
     if (is_wgmma) {
       const int group_size = shape.group_size();
@@ -54,12 +55,12 @@ struct Cta {
       if (shape.has_blocks() && shape.block_m <= 64 && is_small) resident = 2;
       return;
     }
-    const double strips = setting("strips", 1);
+    const double strips = setting(config, "strips", 1);
     warps = config.at("warps");
     rows = 16 * warps * strips;
     buffers = config.at("slots");
     pack = shape.has_blocks() && launcher_of(config) != Launcher::split_kv ? 1 : shape.group_size();
-    has_queries_in_registers = setting("q_in_registers", 1) != 0;
+    has_queries_in_registers = setting(config, "q_in_registers", 1) != 0;
     registers =
         strips * (v_channels / 2 + keys / 2 + (has_queries_in_registers ? query_registers : 0)) +
         (is_quantized ? 8 * strips + keys * 3 / 8 + 34 : 62) -
@@ -98,8 +99,7 @@ double cost_of_slices(const Shape& shape) { return shape.head_dim_v > 256 ? 2 : 
 // Only the device knows how the lengths differ. Where the longest has far more keys than most have
 // queries, its few tiles would hold up the rest.
 double cost_of_plan(const Shape& shape, const Config& config) {
-  const auto found = config.parameters.find("balanced");
-  if (found == config.parameters.end() || found->second == 0) return 1;
+  if (setting(config, "balanced", 0) == 0) return 1;
   const double queries = static_cast<double>(shape.tokens()) / shape.batch;
   return shape.kv_len >= std::max(1024.0, std::min(8 * queries, 2.0 * shape.seq_len)) ? 0.6 : 1.1;
 }
@@ -180,7 +180,7 @@ class Model {
         shape_.fp8_cache ? 1 + 0.03 * (8 - fill) + 0.002 * std::abs(cta_.keys - 32) : 1;
     const double latency = std::ceil(ctas_per_sm / fill) * (costs_.decode_cta + steps * step);
     // Parts of unlike sequences end at different times, and more of them leave smaller gaps.
-    const double gaps = shape_.kv_lens || shape_.packed ? 1 + 0.2 / fill : 1;
+    const double gaps = shape_.kv_lens || shape_.packed ? 0.95 + 0.2 / fill : 1;
     const double memory = streaming(work_of(shape_).bytes) * costs_.decode_memory_byte * gaps;
     double clocks =
         costs_.decode_launch + exposed * together(latency, memory, costs_.decode_memory_overlap);

@@ -66,7 +66,8 @@ class RotaryOp final : public PassOp {
     const auto add_turned = [&](Slot in, Slot out, const std::string& name, int heads) {
       const std::vector<std::int64_t> sizes{shape.batch, shape.seq_len, heads, shape.head_dim};
       all.push_back({in, name, shape.dtype, sizes, shape.in_place});
-      if (!shape.in_place && !(shape.append && in == kK))
+      const bool goes_to_cache = shape.append && in == kK;
+      if (!shape.in_place && !goes_to_cache)
         all.push_back({out, name + "_out", shape.dtype, sizes, true});
       if (shape.norm == Norm::none) return;
       const std::vector<std::int64_t> width{shape.norm_width(heads)};

@@ -9,9 +9,10 @@
 namespace tilewright::attention::backward {
 namespace {
 
-attention::Shape with_lse(attention::Shape family) {
-  family.lse = true;
-  return family;
+attention::Shape with_lse(const attention::Shape& family) {
+  attention::Shape forward = family;
+  forward.lse = true;
+  return forward;
 }
 
 std::span<const std::int64_t> shape_of(const TensorView& tensor) {

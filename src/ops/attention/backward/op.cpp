@@ -102,7 +102,7 @@ class BackwardOp final : public PassOp {
 
   [[nodiscard]] std::vector<Buffer> buffers(const Problem& problem) const override {
     const Shape shape(problem);
-    attention::Shape forward = shape;
+    attention::Shape forward(problem);
     forward.options |= options_of({name(), {{"lse", 1}}});
     std::vector<Buffer> all = buffers_of(forward);
     for (Buffer& buffer : all) buffer.is_output = false;
