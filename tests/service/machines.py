@@ -17,7 +17,7 @@ BUILD = Path(os.environ.get("TILEWRIGHT_BUILD_FOLDER", contract.ROOT / "build"))
 HOPPER = "Test Hopper SXM"  # device 0 of the fake driver
 ADA = "Test Ada"  # device 1
 TOKEN = "0123456789abcdef-secret"
-CONFIGS = 18  # that rotary() has
+CONFIGS = 36  # that rotary() has
 
 
 def rotary(seq_len, **more):
@@ -29,8 +29,13 @@ def words(workload):
     return [workload["op"], *(f"{key}={value}" for key, value in workload.items() if key != "op")]
 
 
-def config(heads_a_thread, threads, vector=8):
-    return {"heads_a_thread": heads_a_thread, "threads": threads, "vector": vector}
+def config(heads_a_thread, threads, vector=8, streams=0):
+    return {
+        "heads_a_thread": heads_a_thread,
+        "streams": streams,
+        "threads": threads,
+        "vector": vector,
+    }
 
 
 def key_of(parameters):

@@ -200,14 +200,19 @@ def test_a_config_from_outside_its_space_is_neither_served_nor_compiled(tuner, w
 
 
 def test_memory_files_and_processes_level_off_over_2000_candidates(tuner):
-    failing = [key_of(config(heads, 512, vector)) for heads in (1, 2, 4) for vector in (4, 8)]
+    failing = [
+        key_of(config(heads, 512, vector, streams))
+        for heads in (1, 2, 4)
+        for vector in (4, 8)
+        for streams in (0, 1)
+    ]
     tuner.script(dict.fromkeys(failing, "wrong") | {failing[0]: "fault"})
     tuner.environment["ASAN_OPTIONS"] += ":quarantine_size_mb=0"  # it holds freed memory back
     service = tuner.serve()
     levels = []
     totals = Counter()
     for batch in range(28):
-        workloads = [rotary(1000 + 4 * batch + n) for n in range(4)]
+        workloads = [rotary(1000 + 2 * batch + n) for n in range(2)]
         job = service.ended(service.submit({"workloads": workloads, "exhaustive": True}))
         for result in job["results"]:
             totals.update(tried=result["tried"], failed=result["failed"])

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
+#include "formats/suite.h"
 #include "ops/registry.h"
 #include "worker/attention/attention.h"
 #include "worker/rotary/rotary.h"
@@ -217,6 +219,36 @@ TEST_F(SessionTest, ABaselineIsJudgedWithoutTheLogSumExp) {
   EXPECT_EQ(reply.outcomes[0].status, Status::ok) << reply.outcomes[0].message;
   EXPECT_THAT(metric_names(reply.outcomes[0]), testing::Not(testing::Contains("mae_lse")));
   EXPECT_THAT(metric_names(reply.outcomes[1]), testing::Contains("mae_lse"));
+}
+
+// The same options, with few tokens and one head of keys.
+Problem tiny(const Problem& problem) {
+  Values values = problem.values;
+  values["batch"] = 2;
+  values["seq_len"] = std::min(problem.size("seq_len"), 17);
+  if (values.contains("kv_len")) values["kv_len"] = 40;
+  if (values.contains("total_tokens")) values["total_tokens"] = 20;
+  if (values.contains("total_kv_tokens")) values["total_kv_tokens"] = 60;
+  values["heads"] = 2;
+  if (problem.size("kv_heads") > 0) values["kv_heads"] = 1;
+  return find_op(problem.op).parse(values);
+}
+
+TEST_F(SessionTest, EveryShippedKindOfProblemHasItsBaselinesJudged) {
+  std::map<std::string, Problem> problems;
+  for (const std::string& suite : shipped_suite_names()) {
+    for (const Workload& each : load_suite(suite).workloads)
+      problems.emplace(tiny(each.problem).key(), tiny(each.problem));
+  }
+  for (const auto& [key, problem] : problems) {
+    SCOPED_TRACE(key);
+    workload.problem = problem;
+    Request request{workload, {}, {}};
+    for (const Baseline& each : find_harness(problem.op).baselines(problem))
+      request.contenders.push_back({.baseline = each.name});
+    for (const Outcome& outcome : session.serve(request).outcomes)
+      EXPECT_NE(outcome.status, Status::wrong) << outcome.message;
+  }
 }
 
 TEST_F(SessionTest, ABaselineThatPyTorchRefusesIsAnOutcome) {
