@@ -20,4 +20,4 @@ def test_every_record_job_pin_and_wanted_problem_is_served(hub, winner):
 
     service.add([winner(100, config(4, 512))])
     pinned = service.get("/v1/pins/kept/best", **rotary(100), gpu=HOPPER).json
-    assert pinned["config"] == config(2, 256)
+    assert pinned["config"] == {"heads_a_thread": 2, "threads": 256, "vector": 8}  # as stored
