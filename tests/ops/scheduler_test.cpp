@@ -7,6 +7,7 @@
 
 #include "support/problems.h"
 
+#include "attention/backward/order.cuh"
 #include "attention/split/parameters.cuh"
 
 namespace tilewright::kernel {
@@ -106,6 +107,22 @@ TEST(TileScheduler, DoesEachBlockOnceAndEvenly) {
 TEST(TileScheduler, DoesNotCutWhatWouldOverflow) {
   EXPECT_FALSE(TileScheduler::of(200, 132, 1 << 24, true).uses_stream_k());
   EXPECT_TRUE(TileScheduler::of(200, 132, 1 << 23, true).uses_stream_k());
+}
+
+TEST(ItemOrder, NamesEachTileOnceAndAfterThoseThatItWaitsFor) {
+  for (const int key_tiles : {1, 5, 6, 32, 37}) {
+    for (const auto& [batch_heads, width] : {std::pair(1, 1), {16, 9}, {23, 4}, {7, 30}}) {
+      for (const int band : {1, 4}) {
+        const ItemOrder order = ItemOrder::of(key_tiles, batch_heads, width, 12, band);
+        std::vector<int> next(batch_heads);
+        for (int number = 0; number < order.items(); ++number) {
+          const Item item = order.item(number);
+          ASSERT_EQ(item.key_tile, next.at(item.batch_head)++);
+        }
+        EXPECT_EQ(next, std::vector(batch_heads, key_tiles));
+      }
+    }
+  }
 }
 
 TEST(EvenPart, CoversTheBlocksInOrder) {

@@ -11,8 +11,9 @@ namespace tilewright::kernel {
 
 struct Item {
   int key_tile, batch_head;
-  int part;     // of `parts`
-  int partial;  // its place in scratch; -1 for a whole tile
+  int part;      // of `parts`
+  int partial;   // its place in scratch; -1 for a whole tile
+  bool ascends;  // see steps.cuh
 
   PORTABLE bool is_whole() const { return partial < 0; }
 };
@@ -20,17 +21,32 @@ struct Item {
 // Tiles go by their keys, across a section of batch-heads. Under a causal mask that puts the
 // longest first. The first section takes the remainder, so that the last is wide enough to end
 // evenly.
+//
+// A head's tiles share their queries and dQ's sums in the L2 only while they are in step. Where
+// their lengths differ, there are two ways to keep them so:
+//
+//   zigzag   A wave of tiles that start together is followed by one whose tiles end together, so
+//            that one takes its steps the other way round.
+//   bands    A few neighbouring tiles of a head are claimed one after the other. The shortest
+//            tiles are left out of this, so that the section still ends evenly.
 struct ItemOrder {
   Divisor width, section_tiles, first_width;
+  Divisor wave;  // tiles that run at once; without a zigzag, more than there are
+  Divisor band;
+  int banded;  // of a head's tiles
   int tiles;
   Span cut;  // the tiles that are in parts
   Divisor parts;
 
-  static PORTABLE ItemOrder of(int key_tiles, int batch_heads, int least_width) {
+  static PORTABLE ItemOrder of(int key_tiles, int batch_heads, int least_width, int wave,
+                               int band) {
     const int width = ceil_div(batch_heads, max(batch_heads / least_width, 1));
     return {Divisor::of(width),
             Divisor::of(max(width * key_tiles, 1)),
             Divisor::of((batch_heads - 1) % width + 1),
+            Divisor::of(wave),
+            Divisor::of(band),
+            key_tiles * 3 / 4 / band * band,
             key_tiles * batch_heads,
             {0, 0},
             Divisor::of(1)};
@@ -44,18 +60,24 @@ struct ItemOrder {
     if (partial < 0) return tile(number);
     if (partial >= partials()) return tile(cut.end + partial - partials());
     Item made = tile(cut.begin + parts.quotient(partial));
-    made.part = parts.remainder(partial), made.partial = partial;
+    made.part = parts.remainder(partial), made.partial = partial, made.ascends = false;
     return made;
   }
 
   PORTABLE Item tile(int number) const {
     const int later = number - first_width.value * width.quotient(section_tiles.value);
-    if (later < 0) return {first_width.quotient(number), first_width.remainder(number), 0, -1};
-    const int within = section_tiles.remainder(later);
-    return {
-        width.quotient(within),
-        first_width.value + section_tiles.quotient(later) * width.value + width.remainder(within),
-        0, -1};
+    if (later < 0) return in_section(number, first_width, 0);
+    return in_section(section_tiles.remainder(later), width,
+                      first_width.value + section_tiles.quotient(later) * width.value);
+  }
+
+  PORTABLE Item in_section(int number, Divisor heads, int first_head) const {
+    const bool ascends = wave.quotient(number) % 2 != 0;
+    if (number >= banded * heads.value)
+      return {heads.quotient(number), first_head + heads.remainder(number), 0, -1, ascends};
+    const int run = band.quotient(number);
+    return {heads.quotient(run) * band.value + band.remainder(number),
+            first_head + heads.remainder(run), 0, -1, ascends};
   }
 };
 

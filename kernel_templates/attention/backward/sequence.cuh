@@ -78,13 +78,15 @@ struct KeyTile {
   int kv_head;
   int index;  // among its sequence's
   int partial, part;
+  bool ascends;
 
   KeyTile() = default;
   DEVICE KeyTile(const BackwardParameters& b, const Item& item)
       : kv_head(b.kv_heads.remainder(item.batch_head)),
         index(item.key_tile),
         partial(item.partial),
-        part(item.part) {
+        part(item.part),
+        ascends(kCausal && item.ascends) {
     const AttentionParameters& p = b.attention;
     sequence = {b, kPacked ? sequence_of_row_tile(p.cu_seqlens_k, p.batch, index, 1, kTileN)
                            : b.kv_heads.quotient(item.batch_head)};

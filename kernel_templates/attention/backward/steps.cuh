@@ -1,6 +1,6 @@
 // A tile's steps: each block of queries that sees it, with each head of its group. They descend,
 // because under a causal mask all tiles then start at the same block and go on side by side, which
-// keeps that block in the L2.
+// keeps that block in the L2. Tiles that will end together ascend instead (order.cuh).
 #pragma once
 
 #include "attention/backward/sequence.cuh"
@@ -32,6 +32,8 @@ class Steps {
     const int blocks = queries.empty() ? 0 : last_block_ + 1 - u32(queries.begin) / kTileM;
     left_ = {0, blocks * kGroupSize};
     if (tile.partial >= 0) left_ = even_part(left_, tile.part, b.order.parts);
+    // A position below 0 stands for its complement.
+    if (kCausal && tile.ascends) left_ = {-left_.end, 0};
     skip_hidden();
   }
 
@@ -60,7 +62,7 @@ class Steps {
 
  private:
   DEVICE Step front() const {
-    const u32 position = left_.begin;
+    const u32 position = kCausal && left_.begin < 0 ? ~left_.begin : left_.begin;
     Step step{int(tile_.kv_head * kGroupSize + position % kGroupSize),
               int(last_block_ - position / kGroupSize), 0};
     if constexpr (kListed) step.flags = cell(step, tile_.index).flags;

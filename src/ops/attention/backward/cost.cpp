@@ -36,6 +36,13 @@ double expected_clocks(const Shape& shape, const Config& config, const Gpu& gpu)
     slowdown *= 1.8 + 0.05 * (8 - setting("warps", 8)) + 0.1 * (2 - setting("stages", 2));
   }
   if (shape.deterministic) slowdown += 0.02 / setting("abreast", 1);
+  if (shape.causal && shape.window == 0 && !shape.packed) {
+    // Over many waves a zigzag drifts out of step, and ordered tiles wait where it turns.
+    const bool holds =
+        !shape.deterministic && (shape.batch * shape.kv_heads <= 32 || shape.kv_len >= 8192);
+    const bool is_best = holds ? setting("zigzag", 0) != 0 : setting("band", 1) > 1;
+    if (!is_best) slowdown += 0.02;
+  }
   constexpr double kOperationsPerClock = 4096;
   return work_of(shape).operations * waste * slowdown / (kOperationsPerClock * gpu.sm_count);
 }

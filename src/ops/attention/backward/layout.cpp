@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/error.h"
 #include "ops/attention/cost.h"
 #include "ops/attention/launch/block_lister.h"
 #include "ops/tensor_check.h"
@@ -18,14 +17,6 @@ constexpr std::size_t kMaxPartialBytes = 24'000'000;
 
 // What it costs to open an item and to write it, and what a partial adds, in steps of 64 queries.
 constexpr double kItemSteps = 2, kPartialSteps = 1.5;
-
-int counted(std::int64_t count, const char* what) {
-  if (count > kMaxSize) {
-    throw Error(ErrorKind::unsupported, "the call comes to {} {}; the limit is {}", count, what,
-                kMaxSize);
-  }
-  return static_cast<int>(count);
-}
 
 int blocks_of(const attention::Shape& shape, int longest, int total, int side) {
   return shape.packed ? kernel::first_row_tile(shape.batch, total, 1, side)
@@ -68,7 +59,9 @@ Tiling::Tiling(const Config& settings, int workers_at_once)
     : queries(settings.at("tile_m")),
       keys(settings.at("keys")),
       abreast(settings.at("abreast")),
+      band(settings.at("band")),
       workers(workers_at_once),
+      zigzags(settings.at("zigzag") != 0),
       slab_bytes(sizeof(float) * queries * settings.at("qk_channels")),
       row_terms_bytes(sizeof(float) * queries * settings.at("row_terms")),
       partial_bytes(sizeof(float) * keys * (1 + settings.at("wide")) *
@@ -83,7 +76,8 @@ kernel::ItemOrder order_of(const attention::Shape& shape, const Tiling& tiling) 
   const int width = falls ? ceil_div(2 * tiling.workers, std::max(key_tiles, 1)) : 1;
   auto order =
       kernel::ItemOrder::of(key_tiles, std::max(batch_heads, 1),
-                            shape.packed && falls ? batch_heads : std::max(width, tiling.abreast));
+                            shape.packed && falls ? batch_heads : std::max(width, tiling.abreast),
+                            tiling.zigzags ? tiling.workers : INT32_MAX, tiling.band);
   if (batch_heads == 0) order.tiles = 0;
   if (order.tiles == 0 || shape.seq_len == 0 || shape.packed) return order;
 

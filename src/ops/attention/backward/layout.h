@@ -12,7 +12,8 @@ struct Tiling {
   // `settings` holds a config's parameters and derived values.
   Tiling(const Config& settings, int workers_at_once);
 
-  int queries, keys, abreast, workers;
+  int queries, keys, abreast, band, workers;
+  bool zigzags;
   std::size_t slab_bytes, row_terms_bytes, partial_bytes;
 };
 

@@ -16,7 +16,7 @@
 namespace tilewright::attention::backward {
 namespace {
 
-constexpr int kLaunchVersion = 1;
+constexpr int kLaunchVersion = 2;
 
 Keys backward_keys() {
   std::vector<Key> keys = shared_keys();

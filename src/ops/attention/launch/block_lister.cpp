@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-
 namespace tilewright::attention {
 namespace {
 
@@ -15,14 +13,6 @@ using kernel::RowNumbers;
 constexpr cuda::BlockShape kWarps{ListParameters::kThreads};
 
 int ctas_of_warps(int warps) { return ceil_div(warps, ListParameters::kThreads / 32); }
-
-std::size_t counted(std::int64_t count, const char* what) {
-  if (count > INT32_MAX) {
-    throw Error(ErrorKind::unsupported, "the call's masks come to {} {}; the limit is {}", count,
-                what, INT32_MAX);
-  }
-  return count;
-}
 
 }  // namespace
 

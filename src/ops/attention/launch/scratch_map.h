@@ -2,9 +2,20 @@
 
 #include <cstddef>
 
+#include "core/error.h"
 #include "ops/plan.h"
+#include "ops/tensor_check.h"
 
 namespace tilewright::attention {
+
+// Refuses more of something than the kernels can number.
+inline int counted(std::int64_t count, const char* what) {
+  if (count > kMaxSize) {
+    throw Error(ErrorKind::unsupported, "the call comes to {} {}; the limit is {}", count, what,
+                kMaxSize);
+  }
+  return static_cast<int>(count);
+}
 
 // Lays a call's arrays end to end.
 class ScratchMap {
