@@ -69,7 +69,6 @@ DEVICE bool appends_values(const RotaryParameters& p) {
   const u64 index = u64(blockIdx.x - p.append.first_value_cta) * kThreads + threadIdx.x;
   const int flat_token = index / kOfToken;
   const int head = u32(index % kOfToken) / kVectors, vector = index % kVectors;
-  wait_for_earlier_kernels();
   if (flat_token >= p.tokens) return true;
   const int batch = p.seq_len.quotient(flat_token), token = p.seq_len.remainder(flat_token);
   const Channels values =

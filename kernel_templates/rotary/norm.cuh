@@ -15,7 +15,6 @@ extern "C" __global__ __launch_bounds__(kThreads) void rotary(
   const bool is_key = kKvHeads > 0 && team >= kQueryTeams;
   const Share share(p, is_key, index / kThreadsPerToken, team - is_key * kQueryTeams);
 
-  wait_for_earlier_kernels();
   Held held;
   share.load(held, is_key ? p.k : p.q);
   CosSin<kFp32Tables> by;

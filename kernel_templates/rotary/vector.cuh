@@ -29,7 +29,6 @@ extern "C" __global__ __launch_bounds__(kThreads) void rotary(
     }
   };
 
-  wait_for_earlier_kernels();
   for_each_head([&](auto& both, bool is_key, int head) {
     column.load(both, is_key ? p.k.at(batch, token, head) : p.q.at(batch, token, head));
   });

@@ -77,7 +77,7 @@ void Module::Unload::operator()(CUlibrary module) const { driver().cuLibraryUnlo
 Kernel::Kernel(const Module& module, const char* name, BlockShape shape, const Gpu& gpu)
     : function_(function_of(module, name, shape.shared_bytes)),
       shape_(shape),
-      starts_early_(gpu.arch >= 90) {
+      starts_early_(shape.starts_early && gpu.arch >= 90) {
   const Driver& api = driver();
   int count = 0;
   if (shape.cluster > 1) {

@@ -28,12 +28,13 @@ struct BlockShape {
   int threads = 0;
   int shared_bytes = 0;
   int cluster = 1;
+  bool starts_early = true;  // it has something to set up while the kernel before it ends
 };
 
 // A function of a module, which must outlive it. It takes one struct, by value.
 //
-// From sm_90 on it may start before the kernel ahead of it in the stream has ended, and so must
-// call wait_for_earlier_kernels() before it touches global memory.
+// From sm_90 on it may start early, before the kernel ahead of it in the stream has ended, and so
+// must call wait_for_earlier_kernels() before it touches global memory.
 class Kernel {
  public:
   Kernel(const Module& module, const char* name, BlockShape shape, const Gpu& gpu);

@@ -16,7 +16,8 @@ class RotaryPlan final : public Plan {
         threads_per_token_(settings.at("threads_per_token")),
         values_per_token_(family.kv_heads * family.head_dim_v / settings.at("vector")),
         module_(cubin),
-        kernel_(module_, "rotary", {.threads = threads_}, gpu) {}
+        // After an ordinary kernel, an early start costs 0.4 us, and there is no set-up to hide.
+        kernel_(module_, "rotary", {.threads = threads_, .starts_early = false}, gpu) {}
 
   void launch(const Arguments& arguments, Scratch /*scratch*/, CUstream stream) const override {
     kernel::RotaryParameters parameters = bind_(family_, arguments);

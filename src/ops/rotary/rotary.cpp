@@ -11,7 +11,7 @@
 namespace tilewright::rotary {
 namespace {
 
-constexpr int kLaunchVersion = 2;
+constexpr int kLaunchVersion = 3;
 
 // A tuning's cache has a page for each sequence, and no slot to spare.
 void add_cache_buffers(const Shape& shape, std::vector<Buffer>& all) {

@@ -7,7 +7,7 @@
 namespace tilewright::rotary::backward {
 namespace {
 
-constexpr int kLaunchVersion = 1;
+constexpr int kLaunchVersion = 2;
 
 // Each of k's slots follows q's.
 constexpr std::size_t slot_of(Slot of_q, bool is_key) { return of_q + (is_key ? 1 : 0); }
