@@ -80,7 +80,8 @@ static_assert(kTileM == 64 * kConsumerWarpgroups);
 // ---- sm90/wide/
 
 #ifdef TW_HELD_STEPS
-constexpr int kHeldSteps = TW_HELD_STEPS;  // of 16 channels of the queries, in registers
+constexpr int kHeldSteps = TW_HELD_STEPS;    // of 16 channels of the queries, in registers
+constexpr bool kPrefetches = TW_PREFETCHES;  // the next block, into the L2
 constexpr int kScorerRegisters = TW_SCORER_REGISTERS;
 #endif
 

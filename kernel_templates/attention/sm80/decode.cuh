@@ -7,23 +7,33 @@
 namespace tilewright::kernel {
 
 // Into the L2, while the kernel before this one ends.
-DEVICE void prefetch_first_keys(const AttentionParameters& p, const WorkTile& tile) {
-  constexpr int kPrefetchedKeys = 64;
-  const Span run = tile.kv_blocks.keys();
-  const int end = min(min(run.begin + kPrefetchedKeys, run.end), tile.readable.end);
-  for (int key = run.begin + threadIdx.x; key < end; key += kThreads) {
+DEVICE void prefetch_keys(const AttentionParameters& p, int batch, int kv_head, Span keys) {
+  for (int key = keys.begin + threadIdx.x; key < min(keys.end, p.kv_len); key += kThreads) {
 #pragma unroll
     for (int byte = 0; byte < 2 * max(kStoredQk, kStoredV); byte += kPanelRowBytes) {
-      if (byte < 2 * kStoredQk) prefetch_to_l2(p.k.at(tile.batch, key, tile.kv_head) + byte);
-      if (!kSharedKv && byte < 2 * kStoredV)
-        prefetch_to_l2(p.v.at(tile.batch, key, tile.kv_head) + byte);
+      if (byte < 2 * kStoredQk) prefetch_to_l2(p.k.at(batch, key, kv_head) + byte);
+      if (!kSharedKv && byte < 2 * kStoredV) prefetch_to_l2(p.v.at(batch, key, kv_head) + byte);
     }
+  }
+}
+
+DEVICE void prefetch_first_keys(const AttentionParameters& p) {
+  if constexpr (!kTileReadsMemory) {
+    const WorkTile tile(p, PartCursor(p));
+    const Span own = tile.kv_blocks.keys();
+    prefetch_keys(p, tile.batch, tile.kv_head, {own.begin, min(own.begin + 64, own.end)});
+  } else if (kPageSize == 0 && !kPacked && !kWindowed && is_planned(p)) {
+    // No CTA knows its part yet. A sequence's first keys are some CTA's, and memory would be idle.
+    const int count = p.split.plans_itself ? 16 : 48;
+    const int turn = p.head_groups.quotient(blockIdx.x), first = u32(turn) / p.batch * count;
+    prefetch_keys(p, u32(turn) % p.batch, p.head_groups.remainder(blockIdx.x),
+                  {first, first + count});
   }
 }
 
 extern "C" __global__ __launch_bounds__(kThreads, 1) void attention(
     const __grid_constant__ AttentionParameters p) {
-  if (!kTileReadsMemory) prefetch_first_keys(p, WorkTile(p, PartCursor(p)));
+  prefetch_first_keys(p);
   wait_for_earlier_kernels();
   // CTAs that arrive early wait on the SMs, which saves their launch but can crowd some of them.
   if (kAdmitsEarly) let_later_kernels_start();

@@ -44,7 +44,6 @@ DEVICE void plan_own_parts(const WorkParameters& p) {
   const int all_parts = sum_over_row_tiles<int>(p, parts_of);
   if (lane_index() == 0 && gang >= all_parts)
     split.planned[gang].coord.row_tile = PlannedPart::kNone;
-  if (lane_index() == 0 && gang == 0) *split.merge_count = {count, split.rows};
 
   PartsAndSlots before{};
 #pragma unroll 1

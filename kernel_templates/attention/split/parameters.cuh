@@ -55,10 +55,13 @@ struct MergeCount {
 
 struct SplitParameters {
   static constexpr int kPlanThreads = 1024, kMergeThreads = 128, kMergeCtasOfSm = 8;
+  static constexpr int kPartsAtOnce = 6;  // that a thread of the merge loads
   static constexpr int kMostOwnRowTiles = 128;
   static constexpr int kRowTilesOnChip = 1024;  // more than these need `row_tiles`
 
-  // An even split.
+  int merge_width;  // lanes that share a part; with 0, the merge chooses by its rows
+
+  // An even split. In an own plan, the tiles are row tiles.
   Divisor parts, tiles;
   int rows;  // that can be in use in a tile
 

@@ -9,7 +9,7 @@
 namespace tilewright::attention {
 namespace {
 
-constexpr int kLaunchVersion = 4;
+constexpr int kLaunchVersion = 5;
 
 struct Declared {
   Launcher launcher;

@@ -33,6 +33,7 @@ class BlockLoader {
 #pragma unroll 1
       for (int position = tile.kv_blocks.begin(); position < tile.kv_blocks.end(); ++position) {
         load(tile, position);
+        if (kPrefetches && position + 1 < tile.kv_blocks.end()) prefetch(tile, position + 1);
         next_.advance();
       }
     }
@@ -62,6 +63,15 @@ class BlockLoader {
   }
   DEVICE TmaCoord coord(const WorkTile& tile, int position) const {
     return key_coord(p_, tile, tile.kv_blocks.first_key(position) + box() * kBoxKeys);
+  }
+
+  // Shared memory has room for too few blocks to hide the memory's latency.
+  DEVICE void prefetch(const WorkTile& tile, int position) const {
+    const TmaCoord at = coord(tile, position);
+    if (!has_box()) return;
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel)
+      prefetch_box(map_of(panel), channel_of(panel), at);
   }
 
   // Stray rows are cleared before the other roles hear of the block.

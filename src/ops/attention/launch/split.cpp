@@ -30,6 +30,13 @@ bool needs_plan(const Shape& shape, const Tiling& tiling, bool differs_by_head) 
          (shape.deterministic || (shape.batch > 1 && most_keys_seen(shape) > kFewestKeys));
 }
 
+// The fewest warps that load all of a row's parts at once.
+int merge_width_for(int parts) {
+  int width = 32;
+  while (width > 4 && parts * width > 32 * SplitParameters::kPartsAtOnce) width /= 2;
+  return width;
+}
+
 }  // namespace
 
 Split::Split(const Shape& shape, const Tiling& tiling, int row_tiles, bool differs_by_head,
@@ -49,9 +56,11 @@ Split::Split(const Shape& shape, const Tiling& tiling, int row_tiles, bool diffe
   statistics_ = scratch.reserve(slots * 2 * sizeof(float));
   if (slots == 0) return;
 
-  // A warp takes at least 16 channels of a row.
+  // The order of a sum must not depend on the other rows if it is to repeat.
+  if (shape.deterministic) parameters_.merge_width = 8;
   constexpr int kWarps = SplitParameters::kMergeThreads / 32;
-  const std::int64_t jobs = shape.tokens() * shape.heads * ceil_div(shape.head_dim_v, 16);
+  const std::int64_t jobs = shape.tokens() * shape.heads *
+                            ceil_div(shape.head_dim_v, 4 * std::max(parameters_.merge_width, 4));
   merge_ctas_ = static_cast<int>(
       std::min<std::int64_t>((jobs + kWarps - 1) / kWarps,
                              std::int64_t{SplitParameters::kMergeCtasOfSm} * tiling.sm_count));
@@ -72,6 +81,7 @@ std::int64_t Split::split_evenly(const Shape& shape, const Tiling& tiling, int t
   }
   parameters_.parts = Divisor::of(parts);
   parameters_.tiles = Divisor::of(tiles);
+  parameters_.merge_width = merge_width_for(parts);
   workers_ = tiles * parts;
   return parts == 1 ? 0 : all_rows * parts;
 }
@@ -89,6 +99,10 @@ std::int64_t Split::plan(const Shape& shape, const Tiling& tiling, int row_tiles
   parameters_.gang = Divisor::of(gang);
   parameters_.gangs = gangs;
   workers_ = gangs * gang;
+  if (parameters_.plans_itself) {
+    parameters_.tiles = Divisor::of(row_tiles);
+    parameters_.merge_width = merge_width_for(2 * gangs / row_tiles);  // lengths differ
+  }
 
   // A gang ends the tile that the one before began, and begins one for the next.
   const std::int64_t units = std::int64_t{row_tiles} * (head_groups / gang);
