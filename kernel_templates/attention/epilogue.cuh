@@ -60,6 +60,7 @@ class OverflowCheck {
 // Each panel passes through `staging`, shared memory of this warp's own, so that a store covers
 // whole 128-byte lines. If the kernel may retry, it says whether an output of this thread's
 // overflowed.
+template <bool kWritesLse = kLse>
 DEVICE bool store_rows(const RowState& state, const AttentionParameters& p, const WorkTile& tile,
                        int first_row, u32 staging, int slice = 0) {
   float factor[2];
@@ -69,7 +70,7 @@ DEVICE bool store_rows(const RowState& state, const AttentionParameters& p, cons
     const int row = first_row + row_of_half(half);
     const RowResult result = finish_row(state.softmax.row_max[half], sum, p, tile, row);
     factor[half] = result.factor;
-    if (kLse && slice == 0 && lane_column() == 0 && row < tile.rows_end)
+    if (kWritesLse && slice == 0 && lane_column() == 0 && row < tile.rows_end)
       tile.lse(p, row) = result.lse;
   }
   // Eight lanes write a row.

@@ -26,9 +26,9 @@ struct WeightSums {
 };
 
 // The 16-bit weights of some steps of 16 keys.
-template <int kBegin = 0, int kEnd = kTileN / 16, class Number>
-DEVICE void exponentiate(const Number (&scores)[kTileN / 2], const Exponents& exponents,
-                         Weights16& weights, WeightSums& sums) {
+template <int kBegin = 0, int kEnd = kTileN / 16>
+DEVICE void exponentiate(const Scores& scores, const Exponents& exponents, Weights16& weights,
+                         WeightSums& sums) {
 #pragma unroll
   for (int pair = 4 * kBegin; pair < 4 * kEnd; ++pair) {
     const int half = pair % 2;

@@ -51,6 +51,7 @@ struct AttentionReferenceParameters {
   Matrices block_mask;
   BlockIndexes partial_blocks, full_blocks;
   int block_m, block_n;
+  int approximates;  // a hidden block counts as its mean key and value
   Dropout dropout;
   HeadScales k_scale, v_scale;
   int v_row_stride;

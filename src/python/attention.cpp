@@ -1,4 +1,5 @@
-// torch.ops.tilewright.attention, general_attention, attention_into, sdpa and flex_attention.
+// torch.ops.tilewright.attention, general_attention, attention_into, sparse_attention, sdpa and
+// flex_attention.
 
 #include <optional>
 
@@ -86,6 +87,27 @@ void attention_into(const Tensor& out, const OptionalTensor& lse, const General&
   call.launch();
 }
 
+// Gives the output, the log-sum-exp and the chosen blocks.
+std::vector<Tensor> sparse_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                     double density, std::int64_t dense_tokens,
+                                     std::int64_t block_m, std::int64_t block_n,
+                                     std::optional<double> scale, const std::string& precision,
+                                     const OptionalTensor& key_mask, std::int64_t output_order) {
+  Call call(false, scale, precision);
+  call.family()["density"] = true;
+  call.family()["key_mask"] = key_mask.has_value();
+  set_block_size(call.family(), block_m, block_n);
+  call.scalar(TW_ATTENTION_DENSITY) = density;
+  call.scalar(TW_ATTENTION_DENSE_TOKENS) = static_cast<double>(dense_tokens);
+  Copies copies;
+  if (key_mask) call.tensor(TW_ATTENTION_KEY_MASK) = copies.readable("key_mask", *key_mask);
+  call.set_inputs(copies.readable("q", q), copies.readable("k", k), copies.readable("v", v));
+  std::vector<Tensor> outputs{allocate_in_order(call, q, static_cast<OutputOrder>(output_order)),
+                              call.allocate_lse(), call.allocate_block_mask()};
+  call.launch();
+  return outputs;
+}
+
 // On [batch, heads, tokens, head_dim]. Swapping axes here saves Python four transposes.
 void set_heads_first(Call& call, Copies& copies, const Tensor& query, const Tensor& key,
                      const Tensor& value) {
@@ -160,6 +182,11 @@ void define_attention_ops() {
       fmt::format("attention_into(Tensor(a!) out, Tensor(b!)? lse, {}) -> ()", kGeneralArguments)
           .c_str(),
       torch::boxed<attention_into>);
+  torch::define_op(
+      "sparse_attention(Tensor q, Tensor k, Tensor v, float density, SymInt dense_tokens=0, "
+      "int block_m=128, int block_n=128, float? scale=None, str precision='exact', "
+      "Tensor? key_mask=None, int output_order=1) -> Tensor[]",
+      torch::boxed<sparse_attention>);
   torch::define_op(
       "sdpa(Tensor query, Tensor key, Tensor value, Tensor? key_mask=None, bool is_causal=False, "
       "float? scale=None, str precision='exact', int output_order=0, Tensor? mask=None, "

@@ -13,9 +13,10 @@ namespace tilewright::python {
 using OptionalTensor = std::optional<Tensor>;
 
 // The options that are switches, as a family's text names them.
-constexpr std::array<std::string_view, 14> kFlags{
-    "causal", "top_left",   "softcap",     "sinks",   "lse",       "key_mask",  "kv_lens",
-    "packed", "block_mask", "block_lists", "dropout", "fp8_cache", "shared_kv", "deterministic"};
+constexpr std::array<std::string_view, 15> kFlags{
+    "causal",   "top_left",  "softcap",   "sinks",         "lse",
+    "key_mask", "kv_lens",   "packed",    "block_mask",    "block_lists",
+    "dropout",  "fp8_cache", "shared_kv", "deterministic", "density"};
 
 // A flag's place in kFlags. A name that is not there does not compile.
 struct Flag {
@@ -147,6 +148,21 @@ class Call {
     if (family_["packed"])
       lse = {nullptr, q().device, TW_FP32, 2, {family_.heads, q().shape[0]}, {}};
     return allocate(tensor(TW_ATTENTION_LSE) = dense(lse));
+  }
+
+  // With density, the blocks that the call will keep.
+  Tensor allocate_block_mask() {
+    const auto blocks = [](std::int64_t tokens, std::int64_t side) {
+      return (tokens + side - 1) / side;
+    };
+    const TwTensor table{nullptr,
+                         q().device,
+                         TW_BOOL,
+                         4,
+                         {q().shape[0], family_.heads, blocks(q().shape[1], family_.block_m),
+                          blocks(k().shape[1], family_.block_n)},
+                         {}};
+    return allocate(tensor(TW_ATTENTION_BLOCK_MASK) = dense(table));
   }
 
   [[nodiscard]] bool has_queries() const {

@@ -31,6 +31,14 @@ std::int64_t window_of_family(std::int64_t window) {
 
 }  // namespace
 
+void set_block_size(Family& family, std::int64_t block_m, std::int64_t block_n) {
+  if ((block_m != 64 && block_m != 128) || (block_n != 64 && block_n != 128)) {
+    refuse("each side of block_size must be 64 or 128, not ({}, {})", block_m, block_n);
+  }
+  family.block_m = block_m;
+  family.block_n = block_n;
+}
+
 void Masking::apply(Call& call) const {
   if (window && *window < 1) refuse("window must be at least 1, or None, not {}", *window);
   if (softcap && !(*softcap > 0)) refuse("softcap must be positive, or None, not {}", *softcap);
@@ -48,13 +56,7 @@ void Masking::apply(Call& call) const {
   family["kv_lens"] = call.set(TW_ATTENTION_KV_LENS, "kv_lens", kv_lens);
   family["packed"] = call.set(TW_ATTENTION_CU_SEQLENS_Q, "cu_seqlens_q", cu_seqlens_q);
   family["block_mask"] = call.set(TW_ATTENTION_BLOCK_MASK, "block_mask", block_mask);
-  if (block_mask) {
-    if ((block_m != 64 && block_m != 128) || (block_n != 64 && block_n != 128)) {
-      refuse("each side of block_size must be 64 or 128, not ({}, {})", block_m, block_n);
-    }
-    family.block_m = block_m;
-    family.block_n = block_n;
-  }
+  if (block_mask) set_block_size(family, block_m, block_n);
   call.set(TW_ATTENTION_CU_SEQLENS_K, "cu_seqlens_k", cu_seqlens_k);
   const bool is_paged = call.set(TW_ATTENTION_BLOCK_TABLE, "block_table", block_table);
   check_companions(family, cu_seqlens_k.has_value(), is_paged);
@@ -86,6 +88,13 @@ TwTensor sdpa_output(const TwTensor& query, OutputOrder order) {
   if (order == OutputOrder::as_query) return dense_in_its_order(query);
   if (order == OutputOrder::heads_first) return dense(query);
   return transposed(dense(transposed(query, 1, 2)), 1, 2);
+}
+
+Tensor allocate_in_order(Call& call, const Tensor& q, OutputOrder order) {
+  if (call.family()["packed"]) return call.allocate_out();
+  TwTensor like = transposed(view_of("q", q), 1, 2);
+  like.shape[3] = call.family().head_dim_v;
+  return allocate(call.tensor(TW_ATTENTION_OUT) = transposed(sdpa_output(like, order), 1, 2));
 }
 
 }  // namespace tilewright::python

@@ -5,6 +5,8 @@
 // The groups of arguments that several of the attention ops take.
 namespace tilewright::python {
 
+void set_block_size(Family& family, std::int64_t block_m, std::int64_t block_n);
+
 struct Masking {
   bool top_left;
   std::optional<std::int64_t> window;
@@ -34,5 +36,8 @@ enum class OutputOrder : std::uint8_t { as_query, tokens_first, heads_first };
 
 // Both are [batch, heads, tokens, head_dim].
 TwTensor sdpa_output(const TwTensor& query, OutputOrder order);
+
+// The call's output, whose axes are those of q.
+Tensor allocate_in_order(Call& call, const Tensor& q, OutputOrder order);
 
 }  // namespace tilewright::python

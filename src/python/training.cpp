@@ -62,14 +62,6 @@ Call call_of(const Arguments& a, Copies& copies) {
   return call;
 }
 
-Tensor allocate_out(Call& call, const Arguments& a) {
-  if (call.family()["packed"]) return call.allocate_out();
-  TwTensor like = transposed(view_of("q", a.q), 1, 2);
-  like.shape[3] = call.family().head_dim_v;
-  const TwTensor out = sdpa_output(like, static_cast<OutputOrder>(a.output_order));
-  return allocate(call.tensor(TW_ATTENTION_OUT) = transposed(out, 1, 2));
-}
-
 // Gives the output and the log-sum-exp.
 std::vector<Tensor> forward(const Arguments& a) {
   Copies copies;
@@ -80,7 +72,8 @@ std::vector<Tensor> forward(const Arguments& a) {
     refuse("gradients and dropout take head sizes up to {}", kMaxHeadDim);
   }
   call.family()["lse"] = true;
-  std::vector<Tensor> outputs{allocate_out(call, a), call.allocate_lse()};
+  std::vector<Tensor> outputs{
+      allocate_in_order(call, a.q, static_cast<OutputOrder>(a.output_order)), call.allocate_lse()};
   call.launch();
   return outputs;
 }

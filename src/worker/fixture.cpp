@@ -48,6 +48,10 @@ Outcome Fixture::judge(const Tensors& outputs, std::string_view precision) const
                 checked.end());
   const std::optional<Allowance> allowance = harness_->allowance(precision);
   if (allowance) checked.front().tolerance = allowance->tolerance;
+  for (Output& output : checked) {
+    if (allowance && allowance->others.contains(output.slot))
+      output.tolerance = allowance->others.at(output.slot);
+  }
   Outcome outcome;
   std::vector<Comparison> comparisons;
   for (const Output& output : checked) {

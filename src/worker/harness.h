@@ -37,6 +37,7 @@ struct Output {
 struct Allowance {
   Tolerance tolerance;  // wide enough for the class's noise, yet it shows a wrong row
   double rel_l1 = 0;
+  std::map<std::size_t, Tolerance> others{};  // by slot, for the other outputs that it changes
 };
 
 // How wrong a config's first output may be on each kind of input to `problem`.

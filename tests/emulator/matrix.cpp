@@ -99,10 +99,12 @@ class Product {
   void multiply(const Factors& factors, Warp& warp, const std::vector<int>* addends) const {
     for (std::size_t pair = 0; pair < sums_.size(); pair += 2) {
       std::array<Eight, 8> rows{};
+      // A float holds one product of integers exactly, but not what that is added to.
+      std::array<int, std::size_t{2} * kWarpSize> integers{};
       for (unsigned i = 0; addends != nullptr && i < 2 * kWarpSize; ++i) {
         const std::uint64_t bits = warp[(*addends)[pair + i % 2]][i / 2];
-        rows[i / 8][i % 8] =
-            is_integer_ ? static_cast<float>(static_cast<int>(bits)) : as_float(bits);
+        integers[i] = static_cast<int>(bits);
+        rows[i / 8][i % 8] = is_integer_ ? 0 : as_float(bits);
       }
       for (unsigned row = 0; row < 8; ++row) {
         const auto& a = factors.a[pair % 4 * 4 + row];
@@ -111,7 +113,8 @@ class Product {
       }
       for (unsigned i = 0; i < 2 * kWarpSize; ++i) {
         const float value = rows[i / 8][i % 8];
-        warp[sums_[pair + i % 2]][i / 2] = is_integer_ ? static_cast<int>(value) : bits_of(value);
+        warp[sums_[pair + i % 2]][i / 2] =
+            is_integer_ ? integers[i] + static_cast<int>(value) : bits_of(value);
       }
     }
   }

@@ -18,6 +18,8 @@ foreach(architecture 80 89 90 120)
 endforeach()
 # For a card that it has never heard of, NVRTC makes PTX of the check's own kernels too.
 emulated_test(FirstUse 200 "FirstUse.*-*.EveryClass*")
+emulated_test(Density 90 "Density.*")
+emulated_test(Density 80 "Density.Meets*:Density.EveryClass*")
 emulated_test(Broken 90 "Emulator/*")
 emulated_test(Relaxed 90 "*/relaxed-${large}")
 emulated_test(Int8 90 "*/int8")

@@ -191,6 +191,87 @@ TEST_P(EightBit, OutlyingChannelsInEveryKey) {
   EXPECT_TRUE(same_bits(inputs[kK], keys));
 }
 
+TEST_P(EightBit, ALargeChannelOfTheQueriesIsSharedWithTheKeys) {
+  pose("seq_len=256 kv_len=1024 head_dim=128 heads=2 kv_heads=1");
+  const Tensor queries = inputs[kQ];
+  for (const Tensor& large : {queries.select(-1, 7).add(90), queries.select(-1, 7).mul(90)}) {
+    (inputs[kQ] = queries.clone()).select(-1, 7).copy_(large);
+    const Tensor exact = worker::attention_reference(problem, inputs)[kOut];
+    for_each_output([&](const Tensor& out) {
+      const double error = worker::relative_error(out, exact, 1);
+      fmt::print("{}: relative L1 {:.4f}\n", GetParam(), error);
+      EXPECT_LE(error, GetParam() == "int8" ? 0.025 : 0.04);
+    });
+  }
+}
+
+TEST_P(EightBit, ANanQuerySparesTheOthers) {
+  pose("seq_len=256");
+  const Tensor exact = worker::attention_reference(problem, inputs)[kOut].slice(1, 1);
+  inputs[kQ].select(1, 0).fill_(NAN);
+  for_each_output([&](const Tensor& out) {
+    EXPECT_LE(worker::relative_error(out.slice(1, 1), exact, 1), limit());
+  });
+}
+
+TEST_P(EightBit, ServesMasksPackedBatchesAndTheLogSumExp) {
+  for (const char* keys :
+       {"batch=2 seq_len=300 kv_len=900 block_mask=1",
+        "seq_len=200 kv_len=700 block_mask=1 block_m=64 block_n=64 causal=1",
+        "seq_len=260 kv_len=700 block_lists=1",
+        "batch=2 seq_len=130 kv_len=700 mask=bool key_mask=1",
+        "seq_len=130 kv_len=701 mask=additive dtype=fp16",
+        "batch=4 seq_len=150 kv_len=500 packed=1 total_tokens=310 total_kv_tokens=1400 causal=1"}) {
+    pose(fmt::format("heads=4 kv_heads=2 lse=1 {}", keys));
+    inputs[kK].add_(4);  // which the log-sum-exp must not lose
+    meet_reference();
+    const Tensor exact = worker::attention_reference(problem, inputs)[attention::kLse];
+    for (const Candidate& candidate : candidates) {
+      EXPECT_EQ(attention::op().precision(candidate.config), GetParam()) << keys;
+      const Tensor lse = attend(candidate, problem, inputs)[attention::kLse];
+      EXPECT_EQ(worker::compare(lse, exact, {.atol = 0.06}).mismatches, 0) << keys;
+    }
+  }
+}
+
+TEST_P(EightBit, KeysThatAMaskHidesFromAllChangeNoBit) {
+  for (const char* keys : {"mask=bool", "mask=fp32", "block_mask=1"}) {
+    pose(fmt::format("seq_len=130 kv_len=640 {}", keys));
+    const bool is_by_key = !problem.flag("block_mask"),
+               is_added = problem.text("mask", "") == "fp32";
+    Tensor& mask = inputs[is_by_key ? attention::kMask : attention::kBlockMask];
+    mask = torch::full({is_by_key ? 640 : 5}, is_added ? 0 : 1, mask.options());
+    mask.slice(0, is_by_key ? 300 : 3).fill_(is_added ? -INFINITY : 0);
+    meet_reference();
+    Tensors dirty = inputs;
+    for (const auto slot : {kK, kV})
+      (dirty[slot] = inputs[slot].clone()).slice(1, is_by_key ? 300 : 384).fill_(1e20);
+    for (const Candidate& candidate : candidates) {
+      EXPECT_TRUE(
+          attend(candidate, problem, dirty)[kOut].equal(attend(candidate, problem, inputs)[kOut]))
+          << keys;
+    }
+  }
+}
+
+TEST_P(EightBit, ARowOfTheLeastBiasWeighsItsKeysEvenly) {
+  pose("seq_len=130 kv_len=600 mask=additive");
+  inputs[attention::kMask].zero_().select(2, 3).fill_(-0x1.fep127);
+  inputs[attention::kMask].select(2, 4).fill_(-INFINITY);
+  meet_reference();
+}
+
+TEST_P(EightBit, APackedSequenceIsBlindToItsNeighbours) {
+  pose("batch=2 seq_len=100 kv_len=300 packed=1 total_tokens=200 total_kv_tokens=600");
+  Tensors dirty = inputs;
+  for (const auto slot : {kK, kV}) (dirty[slot] = inputs[slot].clone()).slice(0, 300).fill_(NAN);
+  const Tensor exact = worker::attention_reference(problem, inputs)[kOut].narrow(0, 0, 100);
+  for (const Candidate& candidate : candidates) {
+    const Tensor out = attend(candidate, problem, dirty)[kOut].narrow(0, 0, 100);
+    EXPECT_LE(worker::relative_error(out, exact, 1), limit()) << candidate.config.key();
+  }
+}
+
 TEST_P(EightBit, AnOutlyingValueSparesTheRowsThatDoNotSeeIt) {
   pose("seq_len=512 causal=1");
   inputs[kV].select(1, 511).fill_(1e4);

@@ -145,7 +145,16 @@ worker::Tensors attend(const Candidate& candidate, const Problem& problem, worke
   sizes.back() = attention::Shape(problem).head_dim_v;
   inputs[kOut] = sizes == q.sizes() ? worker::clone_with_strides(q).fill_(NAN)
                                     : torch::full(sizes, NAN, q.options());
-  if (problem.flag("lse")) {
+  const attention::Shape shape(problem);
+  if (shape.density) {
+    const auto blocks = [&](attention::Slot slot, int side) {
+      return (inputs[slot].size(1) + side - 1) / side;
+    };
+    inputs[attention::kBlockMask] = torch::full(
+        {q.size(0), q.size(2), blocks(kQ, shape.block_m), blocks(attention::kK, shape.block_n)}, 1,
+        q.options().of(Type::boolean));
+  }
+  if (shape.lse) {
     inputs[kLse] =
         torch::full(q.select(-1, 0).transpose(-1, -2).sizes(), NAN, q.options().of(Type::fp32));
   }

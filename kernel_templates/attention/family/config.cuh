@@ -45,6 +45,7 @@ constexpr bool kListed = kMask || kBlockMask;
 
 // Only the preprocessor can leave a whole kernel out.
 #define HAS_MASK TW_MASK
+#define HAS_DENSITY TW_DENSITY
 #define HAS_BLOCK_LISTS TW_BLOCK_LISTS
 #define IS_LISTED (TW_MASK || TW_BLOCK_MASK || TW_BLOCK_LISTS)
 

@@ -28,6 +28,19 @@ struct alignas(128) ValueBlock {
   }
 };
 
+// A head's keys become (key - key_mean) * key_factor, and its queries query * query_factor. A
+// channel's two factors multiply to 1 / kRange, so neither is above 1 and nothing overflows.
+struct alignas(16) Smoothing {
+  static constexpr float kRange = 16;
+
+  float key_means[kHeadDim], key_factors[kHeadDim], query_factors[kHeadDim];
+
+  static DEVICE Smoothing& of(const QuantizedParameters& parameters, int head) {
+    return reinterpret_cast<Smoothing*>(parameters.smoothing)[head];
+  }
+};
+static_assert(sizeof(Smoothing) == QuantizedParameters::kSmoothingRows * kHeadDim * sizeof(float));
+
 // Turns magnitudes up to `largest` into ones up to `limit`. Its inverse is finite. It keeps a NaN,
 // which must reach the output though no integer can carry it.
 DEVICE float scale_for(float largest, float limit) {
@@ -62,6 +75,21 @@ struct RowQuarter {
   DEVICE explicit RowQuarter(const Chunks& loaded) {
 #pragma unroll
     for (int i = 0; i < kSize; i += 8) widen<kElement>(loaded.chunks[i / 8], values + i);
+  }
+
+  // Calls `visit` with each value, and its channel's entry of a row of Smoothing.
+  template <class Visit>
+  DEVICE void for_each(const float (&row)[kHeadDim], Visit visit) {
+#pragma unroll
+    for (int i = 0; i < kSize; i += 4) {
+      const auto [x, y, z, w] = *reinterpret_cast<const float4*>(row + channel_of(i));
+      visit(values[i], x), visit(values[i + 1], y), visit(values[i + 2], z),
+          visit(values[i + 3], w);
+    }
+  }
+
+  DEVICE void scale(const float (&factors)[kHeadDim]) {
+    for_each(factors, [](float& value, float factor) { value *= factor; });
   }
 
   // A Hadamard transform spreads an outlying channel over many, so it costs the others fewer bits.

@@ -1,41 +1,30 @@
-// The second launch of an 8-bit call: it takes off the means, and writes KV blocks in 8 bits. It
-// reads strided inputs as they are.
+// The last launch before an 8-bit kernel writes KV blocks in 8 bits. It reads strided inputs as
+// they are, and follows these:
+//
+//   seen_keys.cuh    under a mask, which keys count
+//   statistics.cuh   their channels' means and ranges, and the queries' sizes
+//   smoothing.cuh    what to take off each channel, and to scale it by
 #pragma once
 
-#include "attention/quant/statistics.cuh"
+#include "attention/quant/seen_keys.cuh"
+#include "attention/quant/smoothing.cuh"
 
 namespace tilewright::kernel {
-
-// Every CTA of a head adds the parts in the same order, and so finds the same bits.
-DEVICE ValueScale value_scale(const QuantizedParameters& parameters, int head, int channel) {
-  const ChannelStatistics* parts =
-      parameters.statistics + i64(head) * parameters.parts.value * kHeadDim;
-  ChannelStatistics total = no_statistics();
-#pragma unroll 4
-  for (int part = 0; part < parameters.parts.value; ++part) {
-    merge(total, parts[part * kHeadDim + channel]);
-  }
-  // A mean that is small beside the range is not worth removing, and may come from one outlier: it
-  // would then move every other value away from 0, where FP8 is finest.
-  float mean = mean_of(total);
-  if (32 * fabsf(mean) < total.most - total.least) mean = 0;
-  return {scale_for(fmaxf(total.most - mean, mean - total.least), kLargestFp8), mean};
-}
 
 // A thread takes two channels of sixteen keys, and turns them on their side.
 class ValueColumns {
  public:
-  DEVICE void load(const KeyHead& head, i64 token_stride, int first_key) {
+  DEVICE void load(const KeyHead& head, const Rows& values, int first_key) {
     if (chunk() >= kTileN / 16) return;
 #pragma unroll
     for (int byte = 0; byte < 16; ++byte) {
       const int key = first_key + 16 * chunk() + ValueBlock::key_at(byte);
       if (!head.attends(key)) continue;
-      pairs_[byte] = reinterpret_cast<const u32*>(head.values + key * token_stride)[pair()];
+      pairs_[byte] = reinterpret_cast<const u32*>(head.row(values, key))[pair()];
     }
   }
 
-  DEVICE void quantize(ValueBlock& to, const ValueScale (&scales)[kHeadDim]) const {
+  DEVICE void quantize(ValueBlock& to, const ValueScale* scales) const {
     if (chunk() >= kTileN / 16) return;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
@@ -89,38 +78,31 @@ constexpr int kQuantizersPerSm = min(1024 / kQuantizingThreads, kFp8 ? 3 : 8);
 // A CTA for each KV block.
 extern "C" __global__ __launch_bounds__(kQuantizingThreads, kQuantizersPerSm) void quantize(
     const __grid_constant__ QuantizedParameters parameters) {
-  __shared__ __align__(16) float key_means[kHeadDim];
-  __shared__ ValueScale value_scales[kHeadDim];
+  const AttentionParameters& p = parameters.attention;
   let_later_kernels_start();
   wait_for_earlier_kernels();
-
-  const AttentionParameters& p = parameters.attention;
-  const int head_index = parameters.blocks.quotient(blockIdx.x);
-  const KeyHead head(parameters, head_index);
-  const int first_key = parameters.blocks.remainder(blockIdx.x) * kTileN;
-  const int my_key = first_key + threadIdx.x / 4;
-  const bool is_attended = head.attends(my_key);
-  const RowQuarter::Chunks loaded =
-      RowQuarter::load(head.keys + my_key * p.k.token_stride, is_attended);
-  ValueColumns values;
-  if (kFp8) values.load(head, p.v.token_stride, first_key);
-  if (const int channel = threadIdx.x; channel < kHeadDim) {
-    key_means[channel] = parameters.key_means[i64(head_index) * kHeadDim + channel];
-    if constexpr (kFp8) {
-      value_scales[channel] = value_scale(parameters, head_index, channel);
-      if (first_key == 0)
-        parameters.scales[i64(head_index) * kHeadDim + channel] = value_scales[channel];
-    }
+  int index = parameters.blocks.quotient(blockIdx.x),
+      block = parameters.blocks.remainder(blockIdx.x);
+  if constexpr (kPacked) {
+    const int batch = sequence_of_row_tile(p.cu_seqlens_k, p.batch, block, 1, kTileN);
+    index += batch * parameters.kv_heads.value;
+    block -= first_row_tile(batch, p.cu_seqlens_k[batch], 1, kTileN);
   }
-  __syncthreads();
-
+  const KeyHead head(parameters, index);
+  const int my_key = block * kTileN + threadIdx.x / 4;
+  const bool is_attended = head.attends(my_key);
+  const RowQuarter::Chunks loaded = RowQuarter::load(head.row(p.k, my_key), is_attended);
   if constexpr (kFp8) {
-    values.quantize(reinterpret_cast<ValueBlock*>(parameters.values)[blockIdx.x], value_scales);
+    ValueColumns values;
+    values.load(head, p.v, block * kTileN);
+    values.quantize(reinterpret_cast<ValueBlock*>(parameters.values)[blockIdx.x],
+                    parameters.scales + i64(index) * kHeadDim);
   }
   RowQuarter key(loaded);
-#pragma unroll
-  for (int i = 0; i < RowQuarter::kSize; ++i) {
-    if (is_attended) key.values[i] -= key_means[RowQuarter::channel_of(i)];
+  if (is_attended) {
+    const Smoothing& smoothing = Smoothing::of(parameters, index);
+    key.for_each(smoothing.key_means, [](float& value, float mean) { value -= mean; });
+    key.scale(smoothing.key_factors);
   }
   quantize_keys(reinterpret_cast<KeyBlock*>(parameters.keys)[blockIdx.x], key);
 }

@@ -1,46 +1,18 @@
-// The first launch of an 8-bit call: each head's mean key, and with FP8 its values' means and
-// ranges.
-//
-// Quantising takes these means off (smoothing). A row's softmax does not change when one vector is
-// taken from every key, and its output moves by a vector that is taken from every value.
+// The survey before an 8-bit call: each channel's mean and range.
 #pragma once
 
-#include "attention/quant/layout.cuh"
+#include "attention/quant/key_head.cuh"
 
 namespace tilewright::kernel {
 
-// One head's keys and values. Those that no query sees are never read: they may hold anything.
-struct KeyHead {
-  const char *keys, *values;
-  const u8* mask;
-  Span span;
-  bool has_holes = false;
+// What a head has statistics of. The keys' parts are followed by the values', if those are FP8.
+enum Survey { kQuerySample, kKeySample, kFirstPart };
+static_assert(kFirstPart == QuantizedParameters::kSamples);
 
-  DEVICE KeyHead(const QuantizedParameters& parameters, int index) {
-    const AttentionParameters& p = parameters.attention;
-    const int batch = parameters.kv_heads.quotient(index);
-    keys = p.k.at(batch, 0, parameters.kv_heads.remainder(index));
-    values = p.v.at(batch, 0, parameters.kv_heads.remainder(index));
-    mask = p.key_mask.bytes + batch * p.key_mask.stride;
-    span = {0, kTopLeft ? min(p.kv_len, p.seq_len) : p.kv_len};
-    if constexpr (kKeyMask) {
-      const KeyMaskSummary summary = p.key_mask.summaries[batch];
-      span = {summary.keys.begin, min(summary.keys.end, span.end)};
-      has_holes = summary.has_holes;
-    }
-  }
-
-  DEVICE bool attends(int key) const {
-    return key >= span.begin && key < span.end && (!has_holes || mask[key] != 0);
-  }
-
-  // Of `count` keys from `key` on, or else the last of them.
-  DEVICE int first_attended(int key, int count) const {
-#pragma unroll 1
-    for (; has_holes && count > 1 && !attends(key); --count) ++key;
-    return key;
-  }
-};
+DEVICE ChannelStatistics& statistics_of(const QuantizedParameters& parameters, int head,
+                                        int survey) {
+  return parameters.statistics[(i64(survey) * parameters.heads + head) * kHeadDim + threadIdx.x];
+}
 
 DEVICE ChannelStatistics no_statistics() { return {0, 0, -minus_infinity(), minus_infinity()}; }
 
@@ -53,11 +25,14 @@ DEVICE float mean_of(const ChannelStatistics& channel) {
   return channel.share == 0 ? 0 : channel.sum / channel.share;
 }
 
-// Without its two extremes, lest one outlying key in a sample move all the others.
-DEVICE float trimmed_mean_of(const ChannelStatistics& channel, float share) {
-  constexpr int kFewestRows = 8;
-  if (channel.share < kFewestRows * share) return mean_of(channel);
-  return (channel.sum - channel.least * share - channel.most * share) / (channel.share - 2 * share);
+// A sample has at most this many rows, and typically misses the mean by 1/16 of their spread.
+constexpr int kSample = 256;
+
+// Without its two extremes, lest one outlier in a sample move all the others.
+DEVICE float trimmed_mean_of(const ChannelStatistics& sample) {
+  constexpr float kShare = 1.0F / kSample;
+  if (sample.share < 8 * kShare) return mean_of(sample);
+  return (sample.sum - sample.least * kShare - sample.most * kShare) / (sample.share - 2 * kShare);
 }
 
 constexpr int kStatisticsThreads = QuantizedParameters::kStatisticsThreads;
@@ -65,26 +40,26 @@ constexpr int kThreadsPerRow = kHeadDim / 8;
 constexpr int kRowsAtOnce = kStatisticsThreads / kThreadsPerRow;
 constexpr int kLoadsInFlight = 8;
 
-// Gathers the first attended row of every `step`. A thread takes eight channels of some of them,
-// and the first kHeadDim threads get a channel's result each. `share` is a row's.
-DEVICE ChannelStatistics gather(const KeyHead& head, const char* tensor, i64 stride, Span rows,
-                                int step, float share) {
-  // One more entry a chunk keeps a warp's stores on different banks.
-  __shared__ ChannelStatistics shared[kRowsAtOnce][kThreadsPerRow][8 + 1];
+// One more entry a chunk keeps a warp's stores on different banks.
+using ThreadStatistics = ChannelStatistics[kRowsAtOnce][kThreadsPerRow][8 + 1];
+
+// A thread takes eight channels of some of the rows, and the first kHeadDim threads get a channel's
+// result each. `address` gives null for a row that is left out.
+template <bool kMagnitudes, class Address>
+DEVICE ChannelStatistics gather(ThreadStatistics& shared, Span rows, float share, Address address) {
   const int row = threadIdx.x / kThreadsPerRow, chunk = threadIdx.x % kThreadsPerRow;
   ChannelStatistics mine[8];
 #pragma unroll
   for (int i = 0; i < 8; ++i) mine[i] = no_statistics();
-  const int apart = kRowsAtOnce * step;
-  for (int first = rows.begin + row * step; first < rows.end; first += kLoadsInFlight * apart) {
+  for (int first = rows.begin + row; first < rows.end; first += kLoadsInFlight * kRowsAtOnce) {
     uint4 loaded[kLoadsInFlight];
     bool is_taken[kLoadsInFlight];
 #pragma unroll
     for (int load = 0; load < kLoadsInFlight; ++load) {
-      const int key = head.first_attended(first + load * apart, step);
-      is_taken[load] = key < rows.end && head.attends(key);
-      const uint4* chunks = reinterpret_cast<const uint4*>(tensor + key * stride);
-      if (is_taken[load]) loaded[load] = chunks[chunk];
+      const int index = first + load * kRowsAtOnce;
+      const char* from = index < rows.end ? address(index) : nullptr;
+      is_taken[load] = from != nullptr;
+      if (is_taken[load]) loaded[load] = reinterpret_cast<const uint4*>(from)[chunk];
     }
 #pragma unroll
     for (int load = 0; load < kLoadsInFlight; ++load) {
@@ -92,7 +67,10 @@ DEVICE ChannelStatistics gather(const KeyHead& head, const char* tensor, i64 str
       float values[8];
       widen<kElement>(loaded[load], values);
 #pragma unroll
-      for (int i = 0; i < 8; ++i) merge(mine[i], {values[i] * share, share, values[i], values[i]});
+      for (int i = 0; i < 8; ++i) {
+        const float value = kMagnitudes ? fabsf(values[i]) : values[i];
+        merge(mine[i], {value * share, share, value, value});
+      }
     }
   }
 #pragma unroll
@@ -110,31 +88,38 @@ DEVICE ChannelStatistics gather(const KeyHead& head, const char* tensor, i64 str
   return total;
 }
 
-// A head has a CTA for its keys, and with FP8 one for each part of its values.
+DEVICE ChannelStatistics take_survey(const QuantizedParameters& parameters, const KeyHead& head,
+                                     int survey) {
+  __shared__ ThreadStatistics shared;
+  const AttentionParameters& p = parameters.attention;
+  if (survey == kQuerySample) {
+    const int step = ceil_div(max(head.tokens, 1), kSample);
+    return gather<true>(shared, {0, ceil_div(max(head.tokens, 0), step)}, 1.0F / kSample,
+                        [&](int i) { return head.query(i * step, u32(i) % kGroupSize); });
+  }
+  const int keys = max(head.span.end - head.span.begin, 1);
+  if (survey == kKeySample) {
+    const int step = ceil_div(keys, kSample);
+    return gather<false>(shared, {0, kSample}, 1.0F / kSample, [&](int i) {
+      const int key = head.first_attended(head.span.begin + i * step, step);
+      return head.attends(key) ? head.row(p.k, key) : nullptr;
+    });
+  }
+  const int part = survey - kFirstPart;
+  const Rows& tensor = part < parameters.parts.value ? p.k : p.v;
+  return gather<false>(
+      shared, even_part(head.span, parameters.parts.remainder(part), parameters.parts), 1.0F / keys,
+      [&](int key) { return head.attends(key) ? head.row(tensor, key) : nullptr; });
+}
+
+// A CTA for each survey of each head. The short ones come first.
 extern "C" __global__ __launch_bounds__(kStatisticsThreads, 2) void gather_statistics(
     const __grid_constant__ QuantizedParameters parameters) {
+  const int index = blockIdx.x % parameters.heads, survey = blockIdx.x / parameters.heads;
   let_later_kernels_start();
   wait_for_earlier_kernels();
-  const AttentionParameters& p = parameters.attention;
-  const float share = 1.0F / p.kv_len;
-  if (!kFp8 || int(blockIdx.x) < parameters.heads) {
-    // Any vector near the mean will do. This many keys typically miss it by 1/16 of their spread.
-    constexpr int kSample = 256;
-    const KeyHead head(parameters, blockIdx.x);
-    const int step = ceil_div(max(head.span.end - head.span.begin, 1), kSample);
-    const float mean =
-        trimmed_mean_of(gather(head, head.keys, p.k.token_stride, head.span, step, share), share);
-    if (threadIdx.x < kHeadDim) {
-      parameters.key_means[i64(blockIdx.x) * kHeadDim + threadIdx.x] = mean;
-    }
-  } else {
-    const int part = blockIdx.x - parameters.heads;
-    const KeyHead head(parameters, parameters.parts.quotient(part));
-    const int begin = parameters.parts.remainder(part) * parameters.keys_per_part;
-    const ChannelStatistics found = gather(head, head.values, p.v.token_stride,
-                                           {begin, begin + parameters.keys_per_part}, 1, share);
-    if (threadIdx.x < kHeadDim) parameters.statistics[i64(part) * kHeadDim + threadIdx.x] = found;
-  }
+  const ChannelStatistics found = take_survey(parameters, KeyHead(parameters, index), survey);
+  if (threadIdx.x < kHeadDim) statistics_of(parameters, index, survey) = found;
 }
 
 }  // namespace tilewright::kernel

@@ -1,9 +1,8 @@
 // The template `portable_8bit`: the class `int8` from sm_80 on, and `int8_fp8` from sm_89 on. It is
-// forward.cuh with another main loop, after the two launches of quant/.
+// forward.cuh with another main loop, after the launches of quant/.
 #include "attention/quant/quantize.cuh"
 #include "attention/sm80/kernel.cuh"
 #include "attention/sm80/mainloop_8bit.cuh"
-#include "attention/sparse/key_mask.cuh"
 
 namespace tilewright::kernel {
 

@@ -1,7 +1,7 @@
 // One tile's way through its KV blocks with Q·K in INT8, and P·V in 16 bits or FP8, on mma.sync.
 #pragma once
 
-#include "attention/quant/softmax.cuh"
+#include "attention/quant/epilogue.cuh"
 #include "attention/sm80/mainloop.cuh"
 
 namespace tilewright::kernel {
@@ -47,7 +47,7 @@ class Mainloop8 : public KvRing<Mainloop8> {
     if (tile.kv_blocks.empty()) return;
     start_copies();
 #pragma unroll
-    for (int i = 0; i < kWarpTiles; ++i) softmaxes_[i].open(p_, tile, first_row(i));
+    for (int i = 0; i < kWarpTiles; ++i) softmaxes_[i].open(parameters, tile, first_row(i));
   }
 
   DEVICE void copy_keys(u32 to, int position) const {
@@ -70,7 +70,10 @@ class Mainloop8 : public KvRing<Mainloop8> {
       const KeyBlock& keys =
           reinterpret_cast<const KeyBlock&>(shared_.ring[next_slot(position, 0)]);
       const float key_scale = keys.scales[lane_index() % 4];
-      IntegerScores products[kWarpTiles] = {};
+      IntegerScores products[kWarpTiles];
+#pragma unroll
+      for (int i = 0; i < kWarpTiles * kTileN / 2; ++i)
+        products[i / (kTileN / 2)][i % (kTileN / 2)] = kOriginBits;
       gemm_qk(products, shared_address(keys.bytes));
       const u32 values = slot_address(next_slot(position, 1));
       QuantizedWeights weights[kWarpTiles];
@@ -90,7 +93,7 @@ class Mainloop8 : public KvRing<Mainloop8> {
 #pragma unroll
     for (int i = 0; i < kWarpTiles; ++i) {
       has_overflowed |=
-          QuantizedSoftmax::store(states[i], parameters_, tile_, first_row(i), query_address(i));
+          store_quantized_rows(states[i], parameters_, tile_, first_row(i), query_address(i));
     }
     return has_overflowed;
   }

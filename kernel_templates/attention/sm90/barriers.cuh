@@ -16,13 +16,13 @@ struct Barriers {
   OverflowFlag overflow;
   TileQueue queue;
 
-  DEVICE void init() {
+  DEVICE void init(int producer_threads) {
     keys.init(kConsumerWarps * kClusterSize);
     values.init(kConsumerWarps * kClusterSize);
     partial_saved.init(32 * kConsumerWarps);
     partial_ready.init(1);
     if constexpr (kMayRetry) overflow.init(kConsumerWarps);
-    if constexpr (kClaimsTiles) queue.init();
+    if constexpr (kClaimsTiles) queue.init(32 * kConsumerWarps + producer_threads);
   }
 
   // One thread runs this, and spares the consumers the fences and the polling of stream-K.

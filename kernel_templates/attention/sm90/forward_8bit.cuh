@@ -1,9 +1,8 @@
 // The template `hopper_8bit`, for the classes `int8` and `int8_fp8`: forward.cuh with Q·K in INT8
-// and a lazy softmax, after the two launches of quant/.
+// and a lazy softmax, after the launches of quant/.
 #include "attention/quant/quantize.cuh"
 #include "attention/sm90/gemm_pv_8bit.cuh"
 #include "attention/sm90/kernel.cuh"
-#include "attention/sparse/key_mask.cuh"
 
 namespace tilewright::kernel {
 
@@ -19,8 +18,18 @@ class QuantizedMath {
 
   DEVICE void open(const WorkTile& tile, RowState& state) {
     values_.open(state);
-    softmax_.open(parameters_.attention, tile, first_row_of_warp(tile, warp_));
+    softmax_.open(parameters_, tile, first_row_of_warp(tile, warp_));
     if constexpr (!kQInRegisters) share_queries();
+  }
+
+  // A load sets four registers, where a move would set one.
+  DEVICE void preset(IntegerScores& products) const {
+#pragma unroll
+    for (int i = 0; i < kTileN / 2; i += 4) {
+      const auto [x, y, z, w] = load_shared_chunk(shared_address(shared_.origins + i));
+      products[i] = x, products[i + 1] = y, products[i + 2] = z, products[i + 3] = w;
+    }
+    fence_operand(products);
   }
 
   DEVICE void release_queries() const {}
@@ -33,9 +42,9 @@ class QuantizedMath {
 #pragma unroll
     for (int step = 0; step < kHeadDim / 32; ++step) {
       if constexpr (kQInRegisters) {
-        wgmma_int8(products, softmax_.queries[step], keys.bits(step), step > 0);
+        wgmma_int8(products, softmax_.queries[step], keys.bits(step));
       } else {
-        wgmma_int8(products, queries.bits(step), keys.bits(step), step > 0);
+        wgmma_int8(products, queries.bits(step), keys.bits(step));
       }
     }
     wgmma_commit();
@@ -65,8 +74,8 @@ class QuantizedMath {
   DEVICE void close(RowState& state) const { values_.close(state); }
 
   DEVICE bool store(RowState& state, const WorkTile& tile) const {
-    return QuantizedSoftmax::store(state, parameters_, tile, first_row_of_warp(tile, warp_),
-                                   shared_address(shared_.staging[warp_]));
+    return store_quantized_rows(state, parameters_, tile, first_row_of_warp(tile, warp_),
+                                shared_address(shared_.staging[warp_]));
   }
 
  private:

@@ -38,6 +38,8 @@ class Gemms16 {
     if (lane_index() == 0) shared_.query_slots.empty[warpgroup_].arrive();
   }
 
+  DEVICE void preset(Scores&) const {}
+
   DEVICE void issue_qk(Scores& scores, int stage) const {
     const Descriptor queries = Descriptor::of(shared_.queries, warpgroup_);
     const Descriptor keys = Descriptor::of(shared_.keys, stage);

@@ -2,8 +2,8 @@
 //
 // `Math` has the two products and the softmax between them. A tile gets open(), its KV blocks,
 // close() and store(), and release_queries() once no product will read them from shared memory. A
-// block gets issue_qk(), begin(), end(), rescale_output() and issue_pv(). store() says whether an
-// output overflowed.
+// block gets preset(), issue_qk(), begin(), end(), rescale_output() and issue_pv(). store() says
+// whether an output overflowed.
 //
 // With kOverlap (intra-warpgroup overlap), the next block's Q·K is issued before rescale_output(),
 // and the P·V of the block before still runs during begin(). Its first kEarlySteps steps of 16 keys
@@ -85,6 +85,7 @@ class Mainloop {
   DEVICE void attend_overlapped(const WorkTile& tile, RowState& state) {
     RawScores scores;
     Weights weights;
+    math_.preset(scores);
     barriers_.keys.consumer_wait(current_);
     math_.issue_qk(scores, current_.stage);
     wgmma_wait<0>(scores);
@@ -96,6 +97,7 @@ class Mainloop {
     for (int position = tile.kv_blocks.begin() + 1; position < tile.kv_blocks.end(); ++position) {
       const KvState previous = current_;
       current_.advance();
+      math_.preset(scores);
       barriers_.keys.consumer_wait(current_);
       pingpong_wait();
       math_.issue_qk(scores, current_.stage);
@@ -122,6 +124,7 @@ class Mainloop {
   DEVICE void attend_in_order(const WorkTile& tile, RowState& state) {
     for (int position = tile.kv_blocks.begin(); position < tile.kv_blocks.end(); ++position) {
       RawScores scores;
+      math_.preset(scores);
       barriers_.keys.consumer_wait(current_);
       pingpong_wait();
       math_.issue_qk(scores, current_.stage);

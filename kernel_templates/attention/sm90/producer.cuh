@@ -22,7 +22,7 @@ struct SharedStorage {
   Barrier strays_landed, masks_landed[kConsumerWarps];
 
   DEVICE void init() {
-    barriers.init();
+    barriers.init(32 + 1);  // the warp that loads keys, and the thread that loads queries
     query_slots.init(4);
     strays_landed.init(1);
     if constexpr (kMaskBytes == 2) {

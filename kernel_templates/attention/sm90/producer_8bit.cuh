@@ -1,9 +1,10 @@
 // The 8-bit kernel's shared memory, and the producer warp that fills it.
 #pragma once
 
-#include "attention/quant/softmax.cuh"
+#include "attention/quant/epilogue.cuh"
+#include "attention/sm90/coords.cuh"
 #include "attention/sm90/work_iterator.cuh"
-#include "common/ptx/tma.cuh"
+#include "common/tile/tma_tile.cuh"
 
 namespace tilewright::kernel {
 
@@ -26,9 +27,15 @@ struct SharedStorage : ValueRing<kFp8> {
   // Until its output passes through, a warp's staging can hold its queries.
   alignas(1024) char staging[kConsumerWarps][kStagingBytes];
   KeyBlock keys[kStages];
+  alignas(16) int origins[kTileN / 2];
   Barriers barriers;
+  Barrier strays_landed;
 
-  DEVICE void init() { barriers.init(); }
+  DEVICE void init() {
+    barriers.init(32), strays_landed.init(1);
+#pragma unroll 4
+    for (int& origin : origins) origin = kOriginBits;
+  }
 };
 static_assert(sizeof(SharedStorage) <= kStorageBytes);
 
@@ -38,20 +45,31 @@ DEVICE void load_block(Block& to, Barrier& full, const char* blocks, i64 index) 
   load_bytes(&to, full, blocks + index * sizeof(Block), sizeof(Block));
 }
 
-DEVICE void load_values(ValueBlock& to, Barrier& full, const QuantizedParameters& parameters,
-                        const WorkTile& tile, int position) {
+// One warp runs these two. FP8 blocks have no strays, since each sequence has its own.
+DEVICE void load_values(ValueBlock& to, Barrier& full, Barrier&, u32&,
+                        const QuantizedParameters& parameters, const WorkTile& tile, int position) {
+  if (!elect()) return;
   load_block(to, full, parameters.values,
              first_kv_block_of(parameters, tile) + tile.kv_blocks.index(position));
 }
 
-DEVICE void load_values(SharedTile<kTileN, kHeadDim>& to, Barrier& full,
-                        const QuantizedParameters& parameters, const WorkTile& tile, int position) {
-  full.arrive_expecting(sizeof(to));
-#pragma unroll
-  for (int panel = 0; panel < to.kPanels; ++panel) {
-    load_box<1>(to.panels[panel], full, parameters.v, panel * kPanelChannels,
-                {tile.kv_blocks.first_key(position), tile.kv_head, tile.batch}, Reuse::often);
+DEVICE void load_values(SharedTile<kTileN, kHeadDim>& to, Barrier& full, Barrier& strays_landed,
+                        u32& strays_phase, const QuantizedParameters& parameters,
+                        const WorkTile& tile, int position) {
+  const Span readable = tile.readable_in(position);
+  const bool has_strays = kHasStraySlots && (readable.begin > 0 || readable.end < kTileN);
+  if (elect()) {
+    Barrier& landed = has_strays ? strays_landed : full;
+    landed.arrive_expecting(sizeof(to));
+    load_panels(to, landed, parameters.v,
+                key_coord(parameters.attention, tile, tile.kv_blocks.first_key(position)),
+                Reuse::often);
   }
+  if (!has_strays) return;
+  strays_landed.wait(strays_phase);
+  strays_phase ^= 1;
+  clear_rows_outside(to, readable);
+  if (elect()) full.arrive();
 }
 
 // Consumers read their queries themselves, so these wait for them in the L2.
@@ -75,6 +93,7 @@ DEVICE void produce(SharedStorage& shared, const QuantizedParameters& parameters
   if (warp != 0) return;
   Barriers& barriers = shared.barriers;
   KvState next{.phase = 1};
+  u32 strays_phase = 0;
   WorkIterator work(WorkIterator::Role::producer, barriers, parameters.attention);
   for (WorkItem item; work.find(item); work.advance()) {
     const WorkTile tile(parameters.attention, item);
@@ -89,9 +108,8 @@ DEVICE void produce(SharedStorage& shared, const QuantizedParameters& parameters
                    first_kv_block_of(parameters, tile) + tile.kv_blocks.index(position));
       }
       barriers.values.empty[stage].wait(next.phase);
-      if (elect()) {
-        load_values(shared.values[stage], barriers.values.full[stage], parameters, tile, position);
-      }
+      load_values(shared.values[stage], barriers.values.full[stage], shared.strays_landed,
+                  strays_phase, parameters, tile, position);
     }
   }
 }

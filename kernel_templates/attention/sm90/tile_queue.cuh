@@ -12,8 +12,7 @@ constexpr bool kClaimsTiles = kListed && kClusterSize == 1 && !kMayRetry;
 
 class TileQueue {
  public:
-  // The readers are the consumers, the warp that loads keys, and the thread that loads queries.
-  DEVICE void init() { full_.init(1), empty_.init(32 * (kConsumerWarps + 1) + 1); }
+  DEVICE void init(int readers) { full_.init(1), empty_.init(readers); }
 
   // One thread runs this.
   DEVICE void serve(const WorkParameters& p) {

@@ -8,9 +8,10 @@
 //   order.cuh        the lists' lengths        become an order that evens out the workers' loads
 //
 // Attention then follows the lists (../kv_blocks.cuh), and reads a dense mask only in the blocks
-// that it changes (mask_stream.cuh).
+// that it changes (mask_stream.cuh). ../density/ has the launches that make a block mask.
 #pragma once
 
+#include "attention/density/launches.cuh"
 #include "attention/sparse/key_mask.cuh"
 
 #if IS_LISTED

@@ -38,31 +38,31 @@ struct ByteDescriptor {
 DEFINE_FP8_WGMMA(64, 32, 33, 34, 35, 36)
 DEFINE_FP8_WGMMA(128, 64, 65, 66, 67, 68)
 
-// d = a x b, or with `adds`, d += a x b. The arguments after N number the six inputs.
-#define DEFINE_INT8_WGMMA(N, I0, I1, I2, I3, I4, I5)                                         \
-  DEVICE void wgmma_int8(int (&d)[N / 2], const u32 (&a)[4], u64 b, bool adds) {             \
-    INT8_PRODUCT(N, I0, "{%" #I1 ",%" #I2 ",%" #I3 ",%" #I4 "}, %" #I5,                      \
+// d += a x b. The arguments after N number the five inputs.
+#define DEFINE_INT8_WGMMA(N, I0, I1, I2, I3, I4)                                             \
+  DEVICE void wgmma_int8(int (&d)[N / 2], const u32 (&a)[4], u64 b) {                        \
+    INT8_PRODUCT(N, "{%" #I0 ",%" #I1 ",%" #I2 ",%" #I3 "}, %" #I4,                          \
                  "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                        \
   }                                                                                          \
-  DEVICE void wgmma_int8(int (&d)[N / 2], u64 a, u64 b, bool adds) {                         \
-    INT8_PRODUCT(N, I0, "%" #I1 ", %" #I2, "l"(a), "l"(b));                                  \
+  DEVICE void wgmma_int8(int (&d)[N / 2], u64 a, u64 b) {                                    \
+    INT8_PRODUCT(N, "%" #I0 ", %" #I1, "l"(a), "l"(b));                                      \
   }
-#define INT8_PRODUCT(N, ADDS, OPERANDS, ...)                                                 \
-  asm volatile("{ .reg .pred adds; setp.ne.u32 adds, %" #ADDS ", 0;"                         \
+#define INT8_PRODUCT(N, OPERANDS, ...)                                                       \
+  asm volatile("{ .reg .pred adds; setp.ne.u32 adds, 1, 0;"                                  \
                "wgmma.mma_async.sync.aligned.m64n" #N "k32.s32.s8.s8 {" NAMES_##N "}, "      \
-               OPERANDS ", adds; }" : VALUES_##N(d) : "r"(u32(adds)), __VA_ARGS__)
+               OPERANDS ", adds; }" : VALUES_##N(d) : __VA_ARGS__)
 
 // From here on, the lists of operands name integers.
 #undef EIGHT
 #define EIGHT(d, i) "+r"(d[i]), "+r"(d[i + 1]), "+r"(d[i + 2]), "+r"(d[i + 3]), \
                     "+r"(d[i + 4]), "+r"(d[i + 5]), "+r"(d[i + 6]), "+r"(d[i + 7])
-DEFINE_INT8_WGMMA(64, 32, 33, 34, 35, 36, 37)
-DEFINE_INT8_WGMMA(80, 40, 41, 42, 43, 44, 45)
-DEFINE_INT8_WGMMA(96, 48, 49, 50, 51, 52, 53)
-DEFINE_INT8_WGMMA(128, 64, 65, 66, 67, 68, 69)
-DEFINE_INT8_WGMMA(160, 80, 81, 82, 83, 84, 85)
-DEFINE_INT8_WGMMA(192, 96, 97, 98, 99, 100, 101)
-DEFINE_INT8_WGMMA(224, 112, 113, 114, 115, 116, 117)
+DEFINE_INT8_WGMMA(64, 32, 33, 34, 35, 36)
+DEFINE_INT8_WGMMA(80, 40, 41, 42, 43, 44)
+DEFINE_INT8_WGMMA(96, 48, 49, 50, 51, 52)
+DEFINE_INT8_WGMMA(128, 64, 65, 66, 67, 68)
+DEFINE_INT8_WGMMA(160, 80, 81, 82, 83, 84)
+DEFINE_INT8_WGMMA(192, 96, 97, 98, 99, 100)
+DEFINE_INT8_WGMMA(224, 112, 113, 114, 115, 116)
 // clang-format on
 
 }  // namespace tilewright::kernel

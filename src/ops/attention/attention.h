@@ -27,7 +27,8 @@ enum Slot : std::uint8_t {
   kSinks,       // sinks: [heads], in fp32 or the inputs' dtype
   // These take any strides, and broadcast to their shape from the right.
   kMask,            // mask: [batch, heads, seq_len, kv_len]
-  kBlockMask,       // block_mask: boolean [batch, heads, seq_len / block_m, kv_len / block_n]
+  kBlockMask,       // block_mask: boolean [batch, heads, seq_len / block_m, kv_len / block_n];
+                    // density: an output, which is not broadcast
   kPartialCounts,   // block_lists: int32 [batch, heads, seq_len / block_m]
   kPartialIndexes,  // block_lists: int32 [batch, heads, seq_len / block_m, any]
   kFullCounts,      // the same again, or both absent
@@ -60,6 +61,8 @@ enum Scalar : std::uint8_t {
   kMaxKvLen,         // packed and not paged: no sequence has more keys
   kWindow,           // window: this call's own, or 0
   kDropoutP,         // dropout: the chance of a drop
+  kDensity,          // density: the share of each row's blocks that the estimate chooses
+  kDenseTokens,      // density: the first so many tokens see and are seen by all
   kUserScalars = 8,  // variant: the first of those that it declares
 };
 
@@ -106,16 +109,17 @@ struct Shape {
   int batch, seq_len, kv_len, heads, kv_heads, head_dim, head_dim_v;
   DType dtype;
   bool causal, top_left;
-  int window;  // 0: none
-  bool lse, key_mask;
-  bool kv_lens;   // also true when paged
-  int page_size;  // 0: not paged
-  bool packed;    // the key `packed`, which needs the key `total_tokens`
+  int window;          // 0: none
+  bool lse, key_mask;  // `density` implies lse and block_mask
+  bool kv_lens;        // also true when paged
+  int page_size;       // 0: not paged
+  bool packed;         // the key `packed`, which needs the key `total_tokens`
   int total_tokens;
   int total_kv_tokens;  // by default total_tokens; unused when paged
   MaskKind mask;
   bool block_mask, block_lists;
   int block_m, block_n;
+  bool density;  // the call chooses its own blocks, and approximates the others
   bool dropout, fp8_cache;
   bool shared_kv;              // v is the first channels of k
   bool deterministic;          // no bit depends on timing, or on a sequence's batch mates

@@ -82,6 +82,20 @@ void bind_user_variant(const UserVariant& variant, const Arguments& arguments,
 
 }  // namespace
 
+int Density::quota(int columns) const {
+  return std::max(static_cast<int>(std::lround(share * columns)), 1);
+}
+
+Density density_of(const Arguments& arguments) {
+  const double share = arguments.scalars[kDensity], tokens = arguments.scalars[kDenseTokens];
+  if (std::isnan(share) || share <= 0 || share > 1)
+    throw Error(ErrorKind::usage, "density must be above 0 and at most 1, not {}", share);
+  // NaN differs from its floor.
+  if (tokens < 0 || tokens != std::floor(tokens))
+    throw Error(ErrorKind::usage, "dense_tokens must be a whole number from 0 on, not {}", tokens);
+  return {share, static_cast<int>(std::min<double>(tokens, kMaxSize))};
+}
+
 Binding::Binding(const Shape& family, const Arguments& arguments)
     : shape(with_sizes_of(family, arguments)) {
   bind_queries(arguments);
@@ -184,6 +198,14 @@ void Binding::bind_extras(const Arguments& arguments) {
     parameters.key_mask.bytes = static_cast<const kernel::u8*>(mask.data);
     parameters.key_mask.stride = mask.strides[0];
     parameters.key_mask.keys = size_of(mask, 1);
+  }
+  if (shape.density) {
+    density = density_of(arguments);
+    const TensorView& table = arguments.tensors[kBlockMask];
+    expect_tensor("block_mask", table, DType::boolean,
+                  {shape.batch, shape.heads, kernel::ceil_div(shape.seq_len, shape.block_m),
+                   kernel::ceil_div(shape.kv_len, shape.block_n)});
+    expect_writable("block_mask", table);
   }
   if (shape.dropout) {
     const TensorView& seed = arguments.tensors[kDropoutSeed];

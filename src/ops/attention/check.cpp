@@ -1,6 +1,7 @@
 #include "ops/attention/check.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -66,8 +67,55 @@ HostTensor striped_mask(const Shape& shape) {
   return mask;
 }
 
+// Queries are positive, and so on the whole are the keys of every third block. Those blocks must be
+// chosen. The reference is given the table, and the kernel must write the same.
+void make_up_choice(const Shape& shape, CheckCase& made) {
+  const auto is_marked = [](int column) { return column % 3 == 1; };
+  const int rows = kernel::ceil_div(shape.seq_len, shape.block_m),
+            columns = kernel::ceil_div(kKeys, shape.block_n);
+  made.ranges[kQ] = {0, 1};
+  made.scalars[kScale] = 4.0 / shape.head_dim;
+  made.scalars[kDensity] = std::floor((columns + 1) / 3.0) / columns;
+  made.scalars[kDenseTokens] = 1;
+
+  // 0, 1, 2 and -1.
+  const std::array<std::uint16_t, 4> bits =
+      shape.dtype == DType::fp16 ? std::array<std::uint16_t, 4>{0, 0x3c00, 0x4000, 0xbc00}
+                                 : std::array<std::uint16_t, 4>{0, 0x3f80, 0x4000, 0xbf80};
+  const std::int64_t width = std::int64_t{shape.kv_heads} * shape.head_dim;
+  std::vector<std::uint16_t> keys(width * kBatch * kKeys);
+  for (std::int64_t i = 0; i < std::ssize(keys); ++i) {
+    const int column = static_cast<int>(i / width % kKeys) / shape.block_n;
+    keys[i] = bits.at(kernel::scramble(i) % 4) ^ (is_marked(column) ? 0 : 0x8000);
+  }
+  const std::span bytes = std::as_bytes(std::span(keys));
+  made.tensors[kK] = {{nullptr,
+                       shape.dtype,
+                       4,
+                       {kBatch, kKeys, shape.kv_heads, shape.head_dim},
+                       {kKeys * width, width, shape.head_dim, 1}},
+                      {bytes.begin(), bytes.end()}};
+
+  const std::int64_t matrix = std::int64_t{rows} * columns;
+  HostTensor& table =
+      made.tensors[kBlockMask] = {{nullptr,
+                                   DType::boolean,
+                                   4,
+                                   {kBatch, shape.heads, rows, columns},
+                                   {shape.heads * matrix, matrix, columns, 1}},
+                                  std::vector<std::byte>(matrix * kBatch * shape.heads)};
+  for (std::int64_t i = 0; i < std::ssize(table.bytes); ++i) {
+    const int row = static_cast<int>(i % matrix) / columns, column = static_cast<int>(i % columns);
+    const int ahead = column * shape.block_n - (row * shape.block_m + kKeys - shape.seq_len);
+    const bool is_near = ahead > -2 * shape.block_n && ahead < shape.block_m + shape.block_n;
+    table.bytes[i] =
+        static_cast<std::byte>(is_marked(column) || is_near || row == 0 || column == 0);
+  }
+}
+
 void make_up_masks(const Shape& shape, CheckCase& made) {
   made.ranges[kKeyMask] = {0, 5};  // four keys of five are seen
+  if (shape.density) make_up_choice(shape, made);
   if (shape.mask != MaskKind::none) made.tensors[kMask] = striped_mask(shape);
   const int columns = kernel::ceil_div(kKeys, shape.block_n);
   made.ranges[kPartialCounts] = made.ranges[kFullCounts] = {1, columns / 2 + 2};
@@ -127,7 +175,9 @@ void make_up_inputs(CheckCase& made) {
 
 CheckCase check_case_of(const Problem& problem, const Config& settings, const Gpu& gpu) {
   CheckCase made{small_problem(problem, settings, gpu)};
-  made.limits = {{kOut, limit_of(kept_by(settings))}, {kLse, {.rtol = 1e-3, .atol = 5e-3}}};
+  const Precision kept = kept_by(settings);
+  made.limits = {{kOut, limit_of(kept)},
+                 {kLse, {.rtol = 1e-3, .atol = kept >= Precision::int8 ? 0.1 : 5e-3}}};
   make_up_inputs(made);
   return made;
 }
@@ -170,6 +220,7 @@ kernel::AttentionReferenceParameters reference_parameters(const Binding& bound,
           .full_blocks = bound.parameters.block_mask.full,
           .block_m = family.block_m,
           .block_n = family.block_n,
+          .approximates = family.density,
           .dropout = bound.parameters.dropout,
           .k_scale = bound.parameters.k_scale,
           .v_scale = bound.parameters.v_scale,

@@ -51,7 +51,8 @@ struct Cta {
                        (overlaps ? keys / (precision == Precision::int8_fp8 ? 8 : 4) : 0);
       has_queries_in_registers = overlaps && free_registers >= query_registers;
       if (has_queries_in_registers) free_registers -= query_registers;
-      const bool is_small = warps == 4 && channels <= 128 && buffers * keys * row_bytes <= 1 << 16;
+      const bool is_small =
+          warps == 4 && channels <= 128 && (is_quantized || buffers * keys * row_bytes <= 1 << 16);
       if (shape.has_blocks() && shape.block_m <= 64 && is_small) resident = 2;
       return;
     }
@@ -99,9 +100,13 @@ double cost_of_slices(const Shape& shape) { return shape.head_dim_v > 256 ? 2 : 
 // Only the device knows how the lengths differ. Where the longest has far more keys than most have
 // queries, its few tiles would hold up the rest.
 double cost_of_plan(const Shape& shape, const Config& config) {
-  if (setting(config, "balanced", 0) == 0) return 1;
+  const bool splits = config.parameters.contains("fill") && shape.has_lengths();
+  if (setting(config, "balanced", 0) == 0 && !splits) return 1;
   const double queries = static_cast<double>(shape.tokens()) / shape.batch;
-  return shape.kv_len >= std::max(1024.0, std::min(8 * queries, 2.0 * shape.seq_len)) ? 0.6 : 1.1;
+  const bool is_needed =
+      shape.kv_len >= std::max(1024.0, std::min(8 * queries, 2.0 * shape.seq_len));
+  // The decode template has several CTAs on an SM, which hide the opening of each other's parts.
+  return (is_needed ? 0.55 : 1) * (splits ? 1 : 1.1);
 }
 
 // The template hopper_wide, whose few configs differ in little but their blocks' size.
@@ -112,7 +117,8 @@ double wide_clocks(const Shape& shape, const Config& config, const Gpu& gpu) {
   const double busy = std::max(work.operations * 64 / rows / kOperationsPerClock,
                                work.bytes / memory_bytes_of(gpu));
   const double slowdown = 1 + 16.0 / config.at("keys") - 0.02 * config.at("stages") -
-                          0.0005 * config.at("held_steps") + 0.01 * (config.at("cluster") - 1);
+                          0.0005 * config.at("held_steps") + 0.01 * (config.at("cluster") - 1) -
+                          0.01 * setting(config, "prefetches", 0);
   return (kLaunch + busy / std::max(gpu.sm_count, 2)) * slowdown * 0.8;
 }
 
@@ -231,7 +237,9 @@ class Model {
             : costs_.mma_on_hopper * std::pow(costs_.byte_mma_on_hopper, byte_products);
     const double tensor =
         2 * scores * b.channels * (2 - byte_products / 2) / card_.tensor_flops * slowness;
-    const std::array by_class{1.0, costs_.relaxed_score, costs_.int8_score, costs_.fp8_score};
+    // FP8 weights wait for their own warpgroup's products, so they need a third to hide behind.
+    const double fp8_score = costs_.fp8_score * (b.is_wgmma && b.warps < 12 ? 1.14 : 1);
+    const std::array by_class{1.0, costs_.relaxed_score, costs_.int8_score, fp8_score};
     const double element_bytes = 4 - byte_products;  // of a key and a value
     double busy =
         together(products * tensor, score * scores * by_class.at(rank) * score_factor_, overlap) +

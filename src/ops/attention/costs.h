@@ -26,8 +26,8 @@ struct Costs {
 
   // Factors on a score's cost.
   double relaxed_score = 0.842;
-  double int8_score = 0.87;
-  double fp8_score = 1.16;
+  double int8_score = 0.83;
+  double fp8_score = 0.8;
 
   // For each byte that a step reads from shared memory. wgmma's keys count among its products.
   double wgmma_queries_byte = 0.000992;
@@ -67,9 +67,9 @@ struct Costs {
   double memory_byte = 0.992;  // a factor on the time at the memory's full rate
   double mma_memory_byte = 1.25;
   double memory_overlap = 3.4;
-  double quantizing = 11600;
-  double quantized_byte = 4.79;  // a factor, as for memory
-  double fp8_quantized_byte = 11.8;
+  double quantizing = 14000;
+  double quantized_byte = 5.5;  // a factor, as for memory
+  double fp8_quantized_byte = 9;
 
   // Of the decode template.
   double decode_launch = 4300;

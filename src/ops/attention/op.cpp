@@ -95,7 +95,7 @@ class AttentionOp final : public PassOp {
             {"allowed_precision", static_cast<int>(allowed_by(problem))},
             {"is_decoding", shape.is_decoding()},
             {"seq_len", shape.seq_len},
-            {"kv_len", shape.kv_len},
+            {"mean_kv_len", shape.packed ? shape.total_kv_tokens / shape.batch : shape.kv_len},
             {"batch_heads", std::int64_t{shape.batch} * shape.kv_heads},
             {"all_rows", shape.tokens() * shape.heads}};
   }

@@ -80,7 +80,9 @@ void add_block_mask(const Shape& s, Buffers& all) {
   all.push_back({kBlockMask,
                  "block_mask",
                  DType::boolean,
-                 {1, s.heads, ceil_div(s.seq_len, s.block_m), ceil_div(s.kv_len, s.block_n)}});
+                 {s.density ? s.batch : 1, s.heads, ceil_div(s.seq_len, s.block_m),
+                  ceil_div(s.kv_len, s.block_n)},
+                 s.density});
 }
 
 void add_block_lists(const Shape& s, Buffers& all) {
@@ -153,7 +155,7 @@ std::span<const Option> all_options() {
                    .tensor =
                        Variant::Tensor{
                            .slot = kSinks, .axes = {&Shape::heads}, .least = 2, .beyond = 8}}},
-      {.key = flag_key("lse"), .keeps_tiles_equal = true, .add_buffers = add_lse},
+      {.key = flag_key("lse", "density"), .keeps_tiles_equal = true, .add_buffers = add_lse},
       {.key = flag_key("key_mask"), .add_buffers = add_key_mask},
       {.key = flag_key("kv_lens", "page_size"), .add_buffers = add_kv_lens},
       {.key = count_key("page_size", kMaxSize), .add_buffers = add_block_table},
@@ -161,7 +163,7 @@ std::span<const Option> all_options() {
       {.key = {.name = "head_dim_v", .least = 8, .most = kMaxHeadDim, .fallback_key = "head_dim"},
        .keeps_tiles_equal = true},
       {.key = mask_key(), .add_buffers = add_mask},
-      {.key = flag_key("block_mask"), .add_buffers = add_block_mask},
+      {.key = flag_key("block_mask", "density"), .add_buffers = add_block_mask},
       {.key = flag_key("block_lists"), .add_buffers = add_block_lists},
       {.key = block_key("block_m")},
       {.key = block_key("block_n")},
@@ -172,6 +174,7 @@ std::span<const Option> all_options() {
       {.key = flag_key("fp8_cache"), .add_buffers = add_scales},
       {.key = flag_key("shared_kv"), .keeps_tiles_equal = true},
       {.key = flag_key("deterministic"), .keeps_tiles_equal = true},
+      {.key = flag_key("density")},
   };
   return options;
 }

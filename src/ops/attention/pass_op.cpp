@@ -42,6 +42,25 @@ void check_blocks(const Shape& shape) {
   }
 }
 
+void check_density(const Shape& shape) {
+  constexpr int kMostChannels = 128;
+  if (!shape.density) return;
+  // Under a causal mask, a block's later queries would have a say in what its earlier ones see.
+  if (!shape.uses_only({"density", "lse", "block_mask", "block_m", "block_n", "key_mask"})) {
+    throw Error(ErrorKind::unsupported,
+                "density goes with no other option than key_mask, block_m and block_n");
+  }
+  if (shape.head_dim > kMostChannels) {
+    throw Error(ErrorKind::unsupported, "with density, head_dim is at most {}, not {}",
+                kMostChannels, shape.head_dim);
+  }
+  for (const int side : {shape.block_m, shape.block_n}) {
+    if (side != 64 && side != 128)
+      throw Error(ErrorKind::unsupported, "with density, a block's side is 64 or 128, not {}",
+                  side);
+  }
+}
+
 // What a tile's side must divide. Smaller blocks than any tile share the smallest.
 int grain_of(int block_side) { return block_side % 64 == 0 ? block_side : 64; }
 
@@ -111,7 +130,9 @@ bool PassOp::has_private_source(const Problem& problem) const {
 
 void PassOp::check_scalars(const Problem& problem, const Arguments& arguments) const {
   kernel::AttentionParameters parameters{};
-  bind_scalars(Shape(problem), arguments, parameters);
+  const Shape shape(problem);
+  bind_scalars(shape, arguments, parameters);
+  if (shape.density) density_of(arguments);
 }
 
 // A cubin knows only how many heads share their keys, and whether there is a window.
@@ -161,6 +182,7 @@ void PassOp::check(const Problem& problem) const {
   }
   check_packing(shape);
   check_blocks(shape);
+  check_density(shape);
   check_rows(shape);
 }
 

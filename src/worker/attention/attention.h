@@ -21,7 +21,7 @@ struct ReferenceOptions {
   std::int64_t max_scores = 0;  // held at once; 0 fits them to the free memory
 };
 
-// kOut and, if the problem asks for it, kLse, in fp32 or fp64 and not rounded. Flags come from the
+// The outputs that the problem asks for, in fp32 or fp64 and not rounded. Flags come from the
 // problem; sizes, lengths and scalars come from the tensors.
 Tensors attention_reference(const Problem& problem, const Tensors& inputs,
                             ReferenceOptions options = {});

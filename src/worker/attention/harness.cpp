@@ -49,7 +49,9 @@ class AttentionHarness final : public Harness {
 
   [[nodiscard]] std::vector<Output> outputs(const Problem& problem) const override {
     std::vector<Output> outputs{{attention::kOut, "out", kAttentionTolerance}};
-    if (attention::Shape(problem).lse) outputs.push_back({attention::kLse, "lse", kLseTolerance});
+    const attention::Shape shape(problem);
+    if (shape.lse) outputs.push_back({attention::kLse, "lse", kLseTolerance});
+    if (shape.density) outputs.push_back({attention::kBlockMask, "block_mask", {}});
     return outputs;
   }
 
@@ -63,7 +65,10 @@ class AttentionHarness final : public Harness {
     const Precision kept = parse_name<Precision>(precision, "precision");
     if (kept == Precision::exact) return std::nullopt;
     if (kept == Precision::relaxed) return Allowance{kRelaxed, 0x1p-8};
-    return Allowance{kQuantized, l1_limits(kept).at(InputKind::published)};
+    // A score's error has a deviation of about 0.1 there, and a sharp row's log-sum-exp has it too.
+    return Allowance{kQuantized,
+                     l1_limits(kept).at(InputKind::published),
+                     {{attention::kLse, {.rtol = 1e-3, .atol = 1.5}}}};
   }
 
   [[nodiscard]] std::optional<ErrorBound> error_bound(const Problem& problem,

@@ -10,6 +10,7 @@
 #include "ops/attention/options.h"
 #include "ops/attention/user_variant.h"
 #include "worker/attention/attention.h"
+#include "worker/attention/density.h"
 #include "worker/attention/masks.h"
 #include "worker/random.h"
 
@@ -238,6 +239,7 @@ Tensors attention_inputs(const Problem& problem, const InputOptions& options) {
   if (shape.key_mask) inputs[kKeyMask] = key_mask(shape, options);
   draw_variants(inputs, shape, device, random);
   draw_masks(inputs, problem, options, random);
+  if (shape.density) separate_shares(inputs, shape, options.kind, random);
   if (shape.variant != nullptr) draw_user_arguments(inputs, problem, device, random);
   if (shape.dropout) {
     inputs[kDropoutSeed] = random.uniform({1}, 0, 0x1p50, {Type::int64, device});

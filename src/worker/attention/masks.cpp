@@ -26,7 +26,7 @@ Tensor diagonal(std::int64_t rows, std::int64_t columns, torch::Device device) {
   return quotient(torch::arange(1, rows + 1, device).mul(columns).sub(1), rows).unsqueeze(1);
 }
 
-Tensor dense_mask(const Buffer& buffer, const InputOptions& options, Random& random) {
+Tensor dense_mask(const Buffer& buffer, int queries, const InputOptions& options, Random& random) {
   const std::int64_t rows = buffer.shape[2], keys = buffer.shape[3];
   const Tensor key = torch::arange(0, keys, options.device);
   const Tensor row = torch::arange(0, rows, options.device).unsqueeze(1);
@@ -35,6 +35,9 @@ Tensor dense_mask(const Buffer& buffer, const InputOptions& options, Random& ran
   Tensor mask =
       is_bias ? random.normal(buffer.shape, kind) : random.uniform(buffer.shape, 0, 2, kind);
   if (options.nearly_full) {
+    // For many queries, a bias by key is padding.
+    if (is_bias && rows < queries)
+      return mask.zero_().masked_fill_(key.ge(keys - keys / 64), -kInfinity);
     return is_bias ? mask : mask.copy_(key.le(row.add(keys - rows)).expand(buffer.shape));
   }
   constexpr int kStripe = 200;
@@ -103,7 +106,9 @@ Tensor kept_blocks(const Shape& shape, const Tensors& inputs, const ScoreWindow&
 void draw_masks(Tensors& inputs, const Problem& problem, const InputOptions& options,
                 Random& random) {
   for (const Buffer& buffer : op().buffers(problem)) {
-    if (buffer.slot == kMask) inputs[kMask] = dense_mask(buffer, options, random);
+    if (buffer.is_output) continue;
+    if (buffer.slot == kMask)
+      inputs[kMask] = dense_mask(buffer, problem.size("seq_len"), options, random);
     if (buffer.slot == kBlockMask) inputs[kBlockMask] = block_mask(buffer, options.device, random);
     if (buffer.slot == kFullIndexes) draw_block_lists(inputs, buffer.shape, options.device);
   }

@@ -4,6 +4,7 @@
 #include "libtorch/dispatcher.h"
 #include "worker/attention/attention.h"
 #include "worker/attention/chunks.h"
+#include "worker/attention/density.h"
 
 namespace tilewright::worker {
 
@@ -40,6 +41,7 @@ Tensors attention_reference(const Problem& problem, const Tensors& inputs,
     return outputs;
   }
   Tensors plain = inputs;
+  if (shape.density) outputs[kBlockMask] = plain[kBlockMask] = chosen_blocks(shape, inputs);
   if (shape.shared_kv) plain[kV] = plain[kK].narrow(-1, 0, shape.head_dim_v);
   if (shape.fp8_cache) {
     plain[kK] = plain[kK].to(wide.type).mul_(inputs[kKScale].unsqueeze(1));
@@ -50,6 +52,7 @@ Tensors attention_reference(const Problem& problem, const Tensors& inputs,
     chunk.write(chunk.sequence.queries_of(outputs[kOut]), call("bmm", weights, chunk.v));
     if (shape.lse) chunk.write(chunk.sequence.rows_of(outputs[kLse]), chunk.lse);
   });
+  if (shape.density) add_dropped_blocks(shape, inputs, outputs);
   return outputs;
 }
 

@@ -184,7 +184,8 @@ enum TwAttentionTensor {
   TW_ATTENTION_SINKS = 10,        // sinks: [heads], in fp32 or q's dtype
 
   // These take any strides, and broadcast to their shape as in PyTorch. Rows and columns count
-  // blocks of block_m queries and block_n keys.
+  // blocks of block_m queries and block_n keys. With density, block_mask is an output of its whole
+  // shape, and so is lse.
   TW_ATTENTION_MASK = 11,                // mask: [batch, heads, seq_len, kv_len]
   TW_ATTENTION_BLOCK_MASK = 12,          // block_mask: bool [batch, heads, rows, columns]
   TW_ATTENTION_KV_NUM_BLOCKS = 13,       // block_lists: int32 [batch, heads, rows]
@@ -217,6 +218,8 @@ enum TwAttentionScalar {
   TW_ATTENTION_MAX_KV_LEN = 3,      // packed without page_size: no sequence has more keys
   TW_ATTENTION_WINDOW = 4,          // window: this call's, if it differs from the family's
   TW_ATTENTION_DROPOUT_P = 5,       // dropout: the chance that a weight is dropped, below 1
+  TW_ATTENTION_DENSITY = 6,         // density: the share of each row's blocks to choose, in (0, 1]
+  TW_ATTENTION_DENSE_TOKENS = 7,    // density: the first so many tokens see and are seen by all
   TW_ATTENTION_VARIANT_SCALARS = 8  // variant: the first of up to 64
 };
 

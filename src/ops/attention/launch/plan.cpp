@@ -4,6 +4,7 @@
 
 #include "cuda/kernel.h"
 #include "ops/attention/binding.h"
+#include "ops/attention/launch/block_chooser.h"
 #include "ops/attention/launch/block_lister.h"
 #include "ops/attention/launch/layout.h"
 #include "ops/attention/launch/quantizer.h"
@@ -39,6 +40,7 @@ class AttentionPlan : public Plan {
     if (tiling_.is_balanced || tiling_.split_workers > 0)
       merger_.emplace(module_, "merge_parts", cuda::BlockShape{SplitParameters::kMergeThreads},
                       gpu);
+    if (family.density) chooser_.emplace(module_, family, gpu);
     if (family.is_listed()) {
       lister_.emplace(module_, family, tiling_.keys, attend_.resident_blocks() / tiling_.cluster,
                       gpu);
@@ -49,7 +51,7 @@ class AttentionPlan : public Plan {
     const Binding call(family_, arguments);
     if (is_empty(call)) return 0;
     const Layout layout = layout_of(call);
-    return shared_scratch_bytes(call, layout) + own_scratch_bytes(call.shape);
+    return choosing_bytes(call) + shared_scratch_bytes(call, layout) + own_scratch_bytes(call);
   }
 
   void launch(const Arguments& arguments, Scratch scratch, CUstream stream) const final {
@@ -57,19 +59,23 @@ class AttentionPlan : public Plan {
     if (is_empty(call)) return;
     const Layout layout = layout_of(call);
     const std::size_t shared_bytes = shared_scratch_bytes(call, layout);
-    char* const memory = scratch.take(shared_bytes + own_scratch_bytes(call.shape));
+    const std::size_t first_bytes = choosing_bytes(call);
+    char* const first = scratch.take(first_bytes + shared_bytes + own_scratch_bytes(call));
+    char* const memory = first + first_bytes;
     layout.apply(call.parameters, memory);
     if (summarize_) summarize_->launch(call.shape.batch, &call.parameters, stream);
+    if (chooser_) chooser_->choose(call, first, stream);
     if (lister_) lister_->launch(call, layout, memory + layout.scratch_bytes(), stream);
     const std::optional<Split>& split = layout.split();
     if (planner_ && split && split->launches_plan()) planner_->launch(1, &call.parameters, stream);
     attend(call, layout, memory + shared_bytes, stream);
     if (merger_ && split && split->merge_ctas() > 0)
       merger_->launch(split->merge_ctas(), &call.parameters, stream);
+    if (chooser_) chooser_->approximate(call, first, stream);
   }
 
  protected:
-  [[nodiscard]] virtual std::size_t own_scratch_bytes(const Shape& /*shape*/) const { return 0; }
+  [[nodiscard]] virtual std::size_t own_scratch_bytes(const Binding& /*call*/) const { return 0; }
   virtual void attend(Binding& call, const Layout& layout, char* own_scratch,
                       CUstream stream) const = 0;
 
@@ -82,6 +88,10 @@ class AttentionPlan : public Plan {
  private:
   static bool is_empty(const Binding& call) {
     return call.shape.batch == 0 || call.shape.tokens() == 0;
+  }
+
+  static std::size_t choosing_bytes(const Binding& call) {
+    return call.shape.density ? BlockChooser::scratch_bytes(call.shape) : 0;
   }
 
   [[nodiscard]] Layout layout_of(const Binding& call) const {
@@ -99,6 +109,7 @@ class AttentionPlan : public Plan {
   Tiling tiling_;
   Shape family_;
   std::optional<cuda::Kernel> summarize_, planner_, merger_;
+  std::optional<BlockChooser> chooser_;
   std::optional<BlockLister> lister_;
 };
 
@@ -145,12 +156,12 @@ class QuantizedPlan final : public AttentionPlan {
   QuantizedPlan(const Shape& family, const Config& settings, const Gpu& gpu,
                 const std::string& cubin)
       : AttentionPlan(family, settings, gpu, cubin),
-        quantizer_(module(), settings, gpu),
+        quantizer_(module(), family, settings, gpu),
         box_keys_(uses_tma(launcher_of(settings)) ? settings.at("box_keys") : 0) {}
 
  protected:
-  [[nodiscard]] std::size_t own_scratch_bytes(const Shape& shape) const override {
-    return quantizer_.scratch_bytes(shape);
+  [[nodiscard]] std::size_t own_scratch_bytes(const Binding& call) const override {
+    return quantizer_.scratch_bytes(call);
   }
 
   void attend(Binding& call, const Layout& layout, char* own_scratch,

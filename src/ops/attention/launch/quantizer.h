@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "attention/quant/parameters.cuh"
 #include "cuda/kernel.h"
@@ -12,20 +13,22 @@ namespace tilewright::attention {
 class Quantizer {
  public:
   // `settings` holds all that the module was compiled with. The module must outlive this.
-  Quantizer(const cuda::Module& module, const Config& settings, const Gpu& gpu);
+  Quantizer(const cuda::Module& module, const Shape& family, const Config& settings,
+            const Gpu& gpu);
 
-  [[nodiscard]] std::size_t scratch_bytes(const Shape& shape) const;
+  [[nodiscard]] std::size_t scratch_bytes(const Binding& call) const;
 
   // Queues the work, and gives the attention kernel's parameters, but for their tensor map.
   kernel::QuantizedParameters launch(const Binding& call, void* scratch, CUstream stream) const;
 
  private:
   struct Places;
-  [[nodiscard]] Places places(const Shape& shape) const;
+  [[nodiscard]] Places places(const Binding& call) const;
 
   int keys_;
   bool has_fp8_;
-  cuda::Kernel gather_, quantize_;
+  std::optional<cuda::Kernel> find_seen_;
+  cuda::Kernel gather_, smooth_, quantize_;
 };
 
 }  // namespace tilewright::attention
