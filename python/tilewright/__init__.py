@@ -10,7 +10,8 @@ from tilewright._integrations import transformers as _transformers
 from tilewright._integrations.patch import Patch, patch
 from tilewright._integrations.sdpa import scaled_dot_product_attention
 from tilewright._loaded_ops import load_op
-from tilewright._precision import Choice, Trial, choose_precision
+from tilewright._plans import Choice, Plan, Trial
+from tilewright._precision import choose_precision
 from tilewright._rotary import rotary
 from tilewright._tuning import query, reload, tune
 
@@ -20,6 +21,7 @@ __all__ = [
     "Choice",
     "Counts",
     "Patch",
+    "Plan",
     "Trial",
     "append_kv",
     "attention",

@@ -5,7 +5,7 @@ from typing import Literal, overload
 import torch
 from torch import Tensor
 
-from tilewright import _inputs, _native, _ops, _training
+from tilewright import _density, _inputs, _native, _ops, _training
 from tilewright._integrations import limits
 
 
@@ -25,6 +25,12 @@ def _check_training(precision: str, dropout_p: float, k: Tensor, *scales: Tensor
             "tilewright.attention has no gradients or dropout with an FP8 cache: call it under "
             "torch.no_grad() or torch.inference_mode()"
         )
+
+
+def _check_density(density: float | None, dense_tokens: int, block_mask: Tensor | None) -> None:
+    _density.check(density, dense_tokens)
+    if density is not None and block_mask is not None:
+        raise ValueError("density makes a block_mask, so give one of the two")
 
 
 def _copied(result: Tensor, out: Tensor | None) -> Tensor:
@@ -58,6 +64,8 @@ def attention(
     mask: Tensor | None = ...,
     block_mask: Tensor | None = ...,
     block_size: tuple[int, int] = ...,
+    density: float | None = ...,
+    dense_tokens: int = ...,
     key_mask: Tensor | None = ...,
     kv_lens: Tensor | None = ...,
     cu_seqlens_q: Tensor | None = ...,
@@ -90,6 +98,8 @@ def attention(
     mask: Tensor | None = ...,
     block_mask: Tensor | None = ...,
     block_size: tuple[int, int] = ...,
+    density: float | None = ...,
+    dense_tokens: int = ...,
     key_mask: Tensor | None = ...,
     kv_lens: Tensor | None = ...,
     cu_seqlens_q: Tensor | None = ...,
@@ -121,6 +131,8 @@ def attention(
     mask: Tensor | None = None,
     block_mask: Tensor | None = None,
     block_size: tuple[int, int] = (128, 128),
+    density: float | None = None,
+    dense_tokens: int = 0,
     key_mask: Tensor | None = None,
     kv_lens: Tensor | None = None,
     cu_seqlens_q: Tensor | None = None,
@@ -156,6 +168,10 @@ def attention(
             attends. In q's dtype or fp32, it is added to the scaled scores.
         block_mask: bool [batch or 1, heads or 1, rows of blocks, columns of blocks]; True attends.
         block_size: A block's queries and keys, each 64 or 128.
+        density: Attends to this share of each row of blocks, chosen by estimated weight, and
+            approximates the others. It goes with `key_mask`, up to a head size of 128. A call with
+            any other mask, cache or function, or with gradients, keeps every block.
+        dense_tokens: With `density`, the first so many tokens see and are seen by all.
         key_mask: bool [batch, kv_len]; True attends.
         kv_lens: int32 [batch]; how many of each sequence's key slots are in use.
         cu_seqlens_q: int32 [batch + 1], where each sequence starts. It makes the batch packed.
@@ -190,6 +206,8 @@ def attention(
             sinks = sinks.float()
         if mask is not None and mask.is_floating_point() and mask.dtype != q.dtype:
             mask = mask.float()
+    if density is not None or dense_tokens != 0:
+        _check_density(density, dense_tokens, block_mask)
     deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
     try:
         if dropout_p or _inputs.needs_gradient(q, k, v, sinks, mask, k_scale, v_scale, out):
@@ -202,6 +220,14 @@ def attention(
                 block_size=_sides(block_size), dropout_p=dropout_p, deterministic=deterministic,
             )  # fmt: skip
             return (_copied(result, out), lse) if return_lse else _copied(result, out)
+        if density is not None and density < 1 and _density.serves(q, k, v):
+            caches = (kv_lens, cu_seqlens_q, cu_seqlens_k, block_table, k_scale, v_scale)
+            others = (window, softcap, sinks, mask, *caches)
+            if not (causal or deterministic) and all(x is None for x in others):
+                result, lse, _ = _ops.sparse_attention(
+                    q, k, v, density, dense_tokens, *_sides(block_size), scale, precision, key_mask
+                )
+                return (_copied(result, out), lse) if return_lse else _copied(result, out)
         # PyTorch's dispatcher charges for each argument, so the usual call has an op with few.
         is_usual = block_mask is None and k_scale is None and v_scale is None and not deterministic
         if (

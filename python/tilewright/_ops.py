@@ -13,6 +13,7 @@ _namespace = torch.ops.tilewright
 attention: Callable[..., Tensor] = _namespace.attention.default
 general_attention: Callable[..., list[Tensor]] = _namespace.general_attention.default
 attention_into: Callable[..., None] = _namespace.attention_into.default
+sparse_attention: Callable[..., list[Tensor]] = _namespace.sparse_attention.default
 sdpa: Callable[..., Tensor] = _namespace.sdpa.default
 flex_attention: Callable[..., list[Tensor]] = _namespace.flex_attention.default
 training_attention: Callable[..., list[Tensor]] = _namespace.training_attention.default
@@ -51,6 +52,14 @@ def _fake_general_attention(q: Tensor, k: Tensor, v: Tensor, *rest: object) -> l
     return outputs
 
 
+def empty_sparse_outputs(q: Tensor, k: Tensor, v: Tensor, *rest: object) -> list[Tensor]:
+    m, n = (_argument(sparse_attention, side, (q, k, v, *rest)) for side in ("block_m", "block_n"))
+    batch, tokens, heads, _ = q.shape
+    table = (batch, heads, (tokens + m - 1) // m, (k.size(1) + n - 1) // n)
+    order = _argument(sparse_attention, "output_order", (q, k, v, *rest))
+    return [*_empty_out_and_lse(q, k, v, order), q.new_empty(table, dtype=torch.bool)]
+
+
 def _order_in_memory(tensor: Tensor) -> list[int]:
     """The axes, the outermost first, as dense_in_its_order() of src/python/tensors.cpp has them."""
     last = tensor.dim() - 1
@@ -81,15 +90,19 @@ def empty_flex_outputs(
     return [out, query.new_empty(query.shape[:3], dtype=torch.float32)] if return_lse else [out]
 
 
-def empty_training_outputs(q: Tensor, k: Tensor, v: Tensor, *rest: object) -> list[Tensor]:
+def _empty_out_and_lse(q: Tensor, k: Tensor, v: Tensor, wanted: int) -> list[Tensor]:
     *batch, tokens, heads, _ = q.shape
     lse = q.new_empty((*batch, heads, tokens), dtype=torch.float32)
-    wanted = _argument(training_attention, "output_order", (q, k, v, *rest))
     if wanted == TOKENS_FIRST or not batch:
         return [_fake_attention(q, k, v), lse]
     order = [0, 1, 2, 3] if wanted == HEADS_FIRST else _order_in_memory(q.transpose(1, 2))
     order = [(0, 2, 1, 3)[axis] for axis in order]
     return [_empty_output(q, v, order), lse]
+
+
+def empty_training_outputs(q: Tensor, k: Tensor, v: Tensor, *rest: object) -> list[Tensor]:
+    order = _argument(training_attention, "output_order", (q, k, v, *rest))
+    return _empty_out_and_lse(q, k, v, order)
 
 
 def empty_attention_gradients(*given: Any) -> list[Tensor]:
@@ -119,6 +132,7 @@ def empty_rotary_gradients(*given: Any) -> list[Tensor]:
 torch.library.register_fake("tilewright::attention", _fake_attention)
 torch.library.register_fake("tilewright::general_attention", _fake_general_attention)
 torch.library.register_fake("tilewright::attention_into", lambda *_: None)
+torch.library.register_fake("tilewright::sparse_attention", empty_sparse_outputs)
 torch.library.register_fake("tilewright::sdpa", empty_sdpa_output)
 torch.library.register_fake("tilewright::flex_attention", empty_flex_outputs)
 torch.library.register_fake("tilewright::training_attention", empty_training_outputs)

@@ -1,98 +1,70 @@
 """tilewright.choose_precision."""
 
+import dataclasses
 import functools
+import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple, overload
 
 import torch
 from torch import Tensor
 
-from tilewright import _native, _tuning
+from tilewright import _density, _native, _tuning
 from tilewright._attention import attention
+from tilewright._integrations import policies
+from tilewright._integrations.patch import Patch
+from tilewright._integrations.policies import Call
+from tilewright._plans import Choice, Plan, Trial
 from tilewright._tuning import CLASSES
+
+DENSITIES = (0.75, 0.6, 0.5, 0.4, 0.3, 0.25, 0.2, 0.15, 0.1)
 
 _ROUNDS = 7
 _SAMPLE_SECONDS = 0.01
 _MOST_SCORES = 1 << 26  # held at once by the reference
-_NOISE = 1.01  # a less exact class must gain more than this
+_NOISE = 1.01  # a less exact setting must gain more than this
 
 
-@dataclass(frozen=True)
-class Trial:
-    """One class on the caller's inputs."""
-
+class _Setting(NamedTuple):
     precision: str
-    served_by: str  # the class of the kernel that ran, which may be more exact
-    time_ms: float
-    error: float  # relative L1, against attention in fp32
+    density: float | None = None
 
 
-@dataclass(frozen=True)
-class Choice:
-    """The class to pass as `precision`, and the evidence. It prints as a table."""
-
-    precision: str
-    is_within_bound: bool  # False if even `exact` is not
-    trials: tuple[Trial, ...]
-
-    def __str__(self) -> str:
-        rows = [
-            f"{'*' if each.precision == self.precision else ' '} {each.precision:<10}"
-            f"{each.served_by:<10}{each.time_ms:>10.4f}{each.error:>10.4f}"
-            for each in self.trials
-        ]
-        return "\n".join([f"  {'class':<10}{'served by':<10}{'ms':>10}{'error':>10}", *rows])
+# The more exact come first.
+_SETTINGS = [
+    _Setting(name, density) for density, name in itertools.product((None, *DENSITIES), CLASSES)
+]
 
 
-@dataclass(frozen=True)
-class _Case:
-    q: Tensor
-    k: Tensor
-    v: Tensor
-    causal: bool
-    scale: float | None
-    top_left: bool
-    key_mask: Tensor | None
+def _reference(call: Call, causal: bool, top_left: bool) -> Tensor:
+    """Attention in fp32, some rows of one head at a time."""
+    q, k, v = call.q, call.k, call.v
+    out = q.new_empty((*q.shape[:3], v.size(3)), dtype=torch.float32)
+    step = max(1, _MOST_SCORES // k.size(1))
+    for batch, head in itertools.product(range(q.size(0)), range(q.size(2))):
+        keys, values = (x[batch, :, head // (q.size(2) // k.size(2))].float() for x in (k, v))
+        for start in range(0, q.size(1), step):
+            queries = q[batch, start : start + step, head].float()
+            scores = queries @ keys.T * (call.scale or q.size(3) ** -0.5)
+            if call.key_mask is not None:
+                scores.masked_fill_(~call.key_mask[batch], -math.inf)
+            if causal:
+                first = start + (0 if top_left else k.size(1) - q.size(1))
+                is_later = torch.ones_like(scores, dtype=torch.bool).triu(first + 1)
+                scores.masked_fill_(is_later, -math.inf)
+            weights = scores.softmax(1).nan_to_num_(0)  # a row that sees no key is 0
+            out[batch, start : start + step, head] = weights @ values
+    return out
 
-    def attend(self, precision: str) -> Tensor:
-        return attention(
-            *(self.q, self.k, self.v),
-            causal=self.causal,
-            scale=self.scale,
-            top_left=self.top_left,
-            key_mask=self.key_mask,
-            precision=precision,
-        )
 
-    def reference(self, batch: int, head: int, rows: slice) -> Tensor:
-        queries = self.q[batch, rows, head].float()
-        kv_head = head // (self.q.size(2) // self.k.size(2))
-        keys, values = (each[batch, :, kv_head].float() for each in (self.k, self.v))
-        scores = queries @ keys.T * (self.scale or queries.size(1) ** -0.5)
-        if self.key_mask is not None:
-            scores.masked_fill_(~self.key_mask[batch], -math.inf)
-        if self.causal:
-            first = rows.start + (0 if self.top_left else self.k.size(1) - self.q.size(1))
-            scores.masked_fill_(
-                torch.ones_like(scores, dtype=torch.bool).triu(first + 1), -math.inf
-            )
-        return scores.softmax(1).nan_to_num_(0) @ values  # a row that sees no key is 0
-
-    def errors(self, outputs: list[Tensor]) -> list[float]:
-        batches, seq_len, heads, _ = self.q.shape
-        step = max(1, _MOST_SCORES // self.k.size(1))
-        sums = self.q.new_zeros(len(outputs) + 1, dtype=torch.float64)
-        for batch in range(batches):
-            for head in range(heads):
-                for start in range(0, seq_len, step):
-                    rows = slice(start, start + step)
-                    exact = self.reference(batch, head, rows)
-                    parts = [*(out[batch, rows, head] - exact for out in outputs), exact]
-                    sums += torch.stack([part.abs().sum() for part in parts])
-        return [0.0 if missed == 0 else float(missed / sums[-1]) for missed in sums[:-1]]
+def _error(out: Tensor, exact: Tensor) -> float:
+    missed, whole = (
+        torch.linalg.vector_norm(x, 1, dtype=torch.float32) for x in (out - exact, exact)
+    )
+    return 0.0 if missed == 0 else float(missed / whole)
 
 
 def _seconds_a_call(call: Callable[[], object], calls: int, device: torch.device) -> float:
@@ -123,55 +95,190 @@ def _served_by(call: Callable[[], object], precision: str) -> str:
     return next((answer.precision.decode() for answer in answers), precision)
 
 
-def pick(trials: tuple[Trial, ...], max_error: float) -> Choice:
-    """The trials run from the most exact class to the least."""
+def pick(trials: Iterable[Trial], max_error: float) -> Trial | None:
+    """The trials run from the most exact setting to the least."""
     within = [each for each in trials if each.error <= max_error]
-    if not within:
-        return Choice(trials[0].precision, False, trials)
-    fastest = min(each.time_ms for each in within)
-    best = next(each for each in within if each.time_ms <= fastest * _NOISE)
-    return Choice(best.precision, True, trials)
+    fastest = min((each.time_ms for each in within), default=0)
+    return next((each for each in within if each.time_ms <= fastest * _NOISE), None)
 
 
+@dataclasses.dataclass
+class _Search:
+    max_error: float
+    dense_tokens: int
+    tunes: bool
+
+    def run(self, call: Call, setting: _Setting) -> Tensor:
+        return call.run(setting.precision, setting.density, self.dense_tokens)
+
+    def tune(self, call: Call) -> None:
+        """Every density has the same winner."""
+        some = [each for each in _SETTINGS if each.density in (None, 0.25)]
+
+        def run_each() -> None:
+            for setting in some:
+                self.run(call, setting)
+
+        if self.tunes:
+            _tuning.tune(run_each)
+
+    def errors(self, call: Call, exact: Tensor, among: Iterable[_Setting]) -> dict[_Setting, float]:
+        """A class tries no lower density once it has missed the bound."""
+        found: dict[_Setting, float] = {}
+        missed: set[str] = set()
+        for setting in among:
+            if setting.precision in missed or (setting.density and not call.takes_density()):
+                continue
+            found[setting] = _error(self.run(call, setting), exact)
+            if not found[setting] <= self.max_error:
+                missed.add(setting.precision)
+        return found
+
+    def trials(self, call: Call, errors: dict[_Setting, float]) -> list[Trial]:
+        calls: list[Callable[[], object]] = [
+            functools.partial(self.run, call, each) for each in errors
+        ]
+        served = [_served_by(run, each.precision) for run, each in zip(calls, errors, strict=True)]
+        times = _times_ms(calls, call.q.device)
+        return [
+            Trial(each.precision, by, ms, errors[each], each.density)
+            for each, by, ms in zip(errors, served, times, strict=True)
+        ]
+
+
+class _Survey:
+    """A policy that tries the settings on each call. The model goes on with exact's output."""
+
+    def __init__(self, search: _Search) -> None:
+        self.search = search
+        # Of each kind of call: its trials' times, and which kernels ran.
+        self.timed: dict[Hashable, dict[_Setting, Trial]] = {}
+        # Of each layer: the settings that have kept the bound in all of its calls.
+        self.layers: dict[str, dict[_Setting, Trial]] = {}
+        self.sparse_layers: set[str] = set()
+
+    def attend(self, call: Call) -> Tensor:
+        name = policies.layer_name()
+        tensors = (call.q.shape, call.k.shape, call.v.shape, call.q.dtype, call.q.device)
+        kind = (tensors, call.is_plain, call.key_mask is None)
+        if kind not in self.timed:
+            self.search.tune(call)
+        timed = self.timed.setdefault(kind, {})
+        if call.takes_density():
+            self.sparse_layers.add(name)
+
+        exact = call.run("exact")
+        left = self.layers.get(name) or dict.fromkeys(_SETTINGS, Trial("", "exact", 0, 0))
+        errors = self.search.errors(call, exact, left) | {_Setting("exact"): 0.0}
+        errors = {each: error for each, error in errors.items() if error <= self.search.max_error}
+        if untimed := {each: 0.0 for each in errors if each not in timed}:
+            timed.update(zip(untimed, self.search.trials(call, untimed), strict=True))
+        self.layers[name] = {}
+        for setting, before in left.items():
+            ran = setting if call.takes_density() else _Setting(setting.precision)
+            if ran in errors:
+                served_by = max(before.served_by, timed[ran].served_by, key=CLASSES.index)
+                figures = before.time_ms + timed[ran].time_ms, max(before.error, errors[ran])
+                trial = Trial(setting.precision, served_by, *figures, setting.density)
+                self.layers[name][setting] = trial
+        return exact
+
+    def plan(self) -> Plan:
+        layers = {}
+        for name, trials in self.layers.items():
+            # A density that no call has tried must not apply to a longer one.
+            tried = (x for x in trials.values() if x.density is None or name in self.sparse_layers)
+            layers[name] = pick(tried, self.search.max_error) or trials[_Setting("exact")]
+        return Plan(layers, self.search.dense_tokens)
+
+
+def _plan_for(function: Callable[[], object], search: _Search) -> Plan:
+    survey = _Survey(search)
+    with torch.no_grad(), torch.compiler.set_stance("force_eager"), Patch("exact", survey.attend):
+        function()
+    if not survey.layers:
+        raise RuntimeError(
+            "the callable ran no attention that a plan applies to; "
+            "tilewright.counts().fallbacks may say why"
+        )
+    return survey.plan()
+
+
+def _choice_for(call: Call, causal: bool, top_left: bool, search: _Search) -> Choice:
+    if call.run("exact").numel() == 0 or call.k.numel() == 0:
+        raise ValueError("q and k must hold a token each, or there is nothing to measure")
+    search.tune(call)
+    with torch.autocast(call.q.device.type, enabled=False):
+        exact = _reference(call, causal, top_left)
+    trials = search.trials(call, search.errors(call, exact, _SETTINGS))
+    best = pick(trials, search.max_error)
+    dense, sparse = tuple(trials[: len(CLASSES)]), tuple(trials[len(CLASSES) :])
+    if best is None:
+        return Choice("exact", False, dense)
+    return Choice(best.precision, True, dense, best.density, sparse)
+
+
+@overload
+def choose_precision(
+    q: Callable[[], object], /, *, max_error: float, dense_tokens: int = ..., tune: bool = ...
+) -> Plan: ...
+
+
+@overload
 def choose_precision(
     q: Tensor,
     k: Tensor,
     v: Tensor,
     *,
     max_error: float,
+    causal: bool = ...,
+    scale: float | None = ...,
+    top_left: bool = ...,
+    key_mask: Tensor | None = ...,
+    dense_tokens: int = ...,
+    tune: bool = ...,
+) -> Choice: ...
+
+
+def choose_precision(
+    q: Tensor | Callable[[], object],
+    k: Tensor | None = None,
+    v: Tensor | None = None,
+    *,
+    max_error: float,
     causal: bool = False,
     scale: float | None = None,
     top_left: bool = False,
     key_mask: Tensor | None = None,
+    dense_tokens: int = 0,
     tune: bool = True,
-) -> Choice:
-    """Measures each precision class on these inputs, and picks the fastest within the bound.
+) -> Choice | Plan:
+    """Measures each precision class and density, and picks the fastest within the bound.
 
     Args:
-        q, k, v, causal, scale, top_left, key_mask: As for `attention`. Give a real model's
-            tensors: the error depends on their values.
-        max_error: The largest relative L1 error to accept, such as 0.02.
-        tune: First tunes each class for this shape, unless that is done. A class that was never
-            tuned is served by a more exact one.
+        q, k, v, causal, scale, top_left, key_mask, dense_tokens: As for `attention`. Give a real
+            model's tensors: the error depends on their values. In the place of q, k and v, give a
+            callable that runs a model, to get a Plan with a setting for each of its layers.
+        max_error: The largest relative L1 error of one call's output to accept, such as 0.02.
+        tune: First tunes each class for each shape, unless that is done.
 
     Raises:
         ValueError: An argument is wrong, or there is no query or no key.
+        RuntimeError: The callable ran no attention.
     """
     if not max_error >= 0:
         raise ValueError(f"max_error must be 0 or more, not {max_error}")
+    _density.check(None, dense_tokens)
+    search = _Search(max_error, dense_tokens, tune)
+    if callable(q):
+        if causal or top_left or any(x is not None for x in (k, v, scale, key_mask)):
+            raise TypeError("a callable is measured as it runs, so it takes no tensors or masks")
+        return _plan_for(q, search)
+    if k is None or v is None:
+        raise TypeError("give q, k and v, or a callable")
+    attend = functools.partial(
+        attention, q, k, v, causal=causal, scale=scale, top_left=top_left, key_mask=key_mask
+    )
+    call = Call(q, k, v, scale, key_mask, not causal, lambda name: attend(precision=name))
     with torch.no_grad():
-        case = _Case(q, k, v, causal, scale, top_left, key_mask)
-        if case.attend("exact").numel() == 0 or k.numel() == 0:
-            raise ValueError("q and k must hold a token each, or there is nothing to measure")
-        calls: list[Callable[[], object]] = [
-            functools.partial(case.attend, each) for each in CLASSES
-        ]
-        if tune:
-            _tuning.tune(lambda: [call() for call in calls])
-        outputs = [case.attend(each) for each in CLASSES]
-        with torch.autocast(q.device.type, enabled=False):
-            errors = case.errors(outputs)
-        del outputs
-        served = [_served_by(call, each) for call, each in zip(calls, CLASSES, strict=True)]
-        times = _times_ms(calls, q.device)
-    return pick(tuple(map(Trial, CLASSES, served, times, errors)), max_error)
+        return _choice_for(call, causal, top_left, search)

@@ -13,8 +13,8 @@ import torch
 
 from _tilewright_cli import programs
 from tilewright import _loaded_ops, _native
-from tilewright._integrations import sdpa
-from tilewright._integrations.patch import patch
+from tilewright._integrations import policies, sdpa
+from tilewright._integrations.patch import Patch
 
 Key: TypeAlias = int | str | bool | torch.dtype
 
@@ -137,7 +137,7 @@ def _calls_of(function: Callable[[], object]) -> list[tuple[int, str]]:
 
     def record(has_gradients: bool) -> list[tuple[int, str]]:
         mode = torch.set_grad_enabled(has_gradients)
-        with mode, _native.recording() as calls, patch(sdpa.default_precision()):
+        with mode, _native.recording() as calls, Patch(sdpa.default_precision(), policies.active):
             function()
         return calls
 

@@ -72,6 +72,7 @@ def cpu_with_references(monkeypatch):
         "attention": counted("attention", lambda *given: reference.attention(*given)[0]),
         "general_attention": counted("attention", reference.attention),
         "attention_into": counted("attention", reference.attention_into),
+        "sparse_attention": counted("attention", reference.sparse_attention),
         "rotary_append": counted("rotary", reference.rotary_append),
         "sdpa": counted("attention", reference.sdpa),
         "flex_attention": counted("attention", reference.flex_attention),

@@ -152,6 +152,75 @@ def sdpa(
     return _ops.empty_sdpa_output(query, key, value, *options).copy_(out.transpose(1, 2))
 
 
+def _runs(x, size, axis=-2):
+    """Splits an axis, counted from the end, into runs. The last is padded with zeros."""
+    padded = torch.nn.functional.pad(x, (0, 0) * (-1 - axis) + (0, -x.size(axis) % size))
+    return padded.unflatten(axis, (-1, size))
+
+
+def _pooled(x, present, size):
+    """Of [batch, heads, tokens, channels]: the runs' rounded means, and their counts."""
+    counts = _runs(present.double(), size, -1).sum(-1)
+    sums = _runs(x.double().masked_fill(~present[..., None], 0), size).sum(-2)
+    return (sums / counts.clamp(min=1)[..., None]).to(x.dtype).double(), counts
+
+
+def _heads_first(q, k, v, key_mask):
+    present = k.new_ones(k.shape[:2], dtype=torch.bool) if key_mask is None else key_mask
+    k, v = (x.repeat_interleave(q.size(2) // x.size(2), 2) for x in (k, v))
+    return *(x.transpose(1, 2) for x in (q, k, v)), present[:, None]
+
+
+def estimated_shares(q, k, m, n, scale=None, key_mask=None):
+    """[batch, heads, rows, columns], as kernel_templates/attention/density/ defines them."""
+    q, k, _, present = _heads_first(q, k, k, key_mask)
+    queries, weights = _pooled(q, q.new_ones(1, 1, q.size(2), dtype=torch.bool), 32)
+    means, counts = _pooled(k, present, 32)
+    groups = _runs(k.double().masked_fill(~present[..., None], 0), 32)
+    apart = (groups - means[..., None, :]).square().sum(-1).masked_fill(~_runs(present, 32, -1), -1)
+    farthest = groups.take_along_dim(apart.argmax(-1)[..., None, None], -2)[..., 0, :]
+    keys = torch.stack([means, farthest], -2).flatten(2, 3)
+    bias = torch.stack([counts, counts.clamp(max=1)], -1).flatten(2).log()[:, :, None]
+    scores = queries @ keys.mT * (scale or q.size(3) ** -0.5) + bias
+    shares = (scores.softmax(-1) * weights[..., None]).nan_to_num()
+    return _runs(_runs(shares, m // 32).sum(-2), n // 16, -1).sum(-1)
+
+
+def always_kept(seq_len, kv_len, m, n, dense_tokens, device):
+    query = torch.arange(0, seq_len, m, device=device)[:, None]
+    key = torch.arange(0, kv_len, n, device=device)
+    ahead = key - query - (kv_len - seq_len)
+    return ((ahead > -2 * n) & (ahead < m + n)) | (torch.minimum(query, key) < dense_tokens)
+
+
+def approximated(q, k, v, table, m, n, scale=None, key_mask=None):
+    """The output and the log-sum-exp, where each dropped block's keys and values are their mean."""
+    q, k, v, present = _heads_first(q, k, v, key_mask)
+    (keys, counts), (values, _) = (_pooled(x, present, n) for x in (k, v))
+    q = q.double() * (scale or q.size(3) ** -0.5)
+    kept = table.repeat_interleave(m, 2)[:, :, : q.size(2)]
+    seen = kept.repeat_interleave(n, 3)[..., : k.size(2)] & present[:, :, None]
+    exact = (q @ k.double().mT).masked_fill(~seen, -torch.inf)
+    pooled = (q @ keys.mT + counts.log()[:, :, None]).masked_fill(kept, -torch.inf)
+    weights, lse = _softmax(torch.cat([exact, pooled], -1))
+    return (weights @ torch.cat([v.double(), values], 2)).transpose(1, 2), lse
+
+
+def sparse_attention(*given):
+    """As torch.ops.tilewright.sparse_attention."""
+    names = [argument.name for argument in _ops.sparse_attention._schema.arguments]
+    q, k, v, density, dense_tokens, m, n, scale, _, key_mask, _ = (
+        _ops._argument(_ops.sparse_attention, name, given) for name in names
+    )
+    shares = estimated_shares(q, k, m, n, scale, key_mask)
+    ranks = shares.argsort(dim=-1, descending=True, stable=True).argsort()
+    table = ranks < max(int(density * ranks.size(-1) + 0.5), 1)
+    table |= always_kept(q.size(1), k.size(1), m, n, dense_tokens, q.device)
+    results = *approximated(q, k, v, table, m, n, scale, key_mask), table
+    outputs = _ops.empty_sparse_outputs(*given)
+    return [out.copy_(result) for out, result in zip(outputs, results, strict=True)]
+
+
 def _listed(counts, indexes, columns):
     in_use = torch.arange(indexes.size(-1)) < counts[..., None]
     return ((indexes[..., None] == torch.arange(columns)) & in_use[..., None]).any(-2)

@@ -20,7 +20,7 @@ def trials(*times_and_errors):
 )
 def test_the_fastest_class_within_the_bound_is_picked(bound, picked):
     evidence = trials((1.0, 0.002), (0.9, 0.003), (0.8, 0.011), (0.7, 0.039))
-    assert _precision.pick(evidence, bound) == tilewright.Choice(picked, True, evidence)
+    assert _precision.pick(evidence, bound).precision == picked
 
 
 def test_accuracy_is_not_given_up_for_noise_or_for_nan():
@@ -28,10 +28,10 @@ def test_accuracy_is_not_given_up_for_noise_or_for_nan():
     assert _precision.pick(evidence, 1).precision == "exact"
 
 
-def test_a_bound_that_nothing_meets_is_said():
-    choice = _precision.pick(trials(*[(1.0, 0.002)] * 4), 0.0001)
+def test_a_bound_that_nothing_meets_is_said(machine):
+    choice = tilewright.choose_precision(*machine.randn(3, 1, 40, 2, 64), max_error=0, tune=False)
     assert (choice.precision, choice.is_within_bound) == ("exact", False)
-    assert str(choice).splitlines()[1].split() == ["*", "exact", "exact", "1.0000", "0.0020"]
+    assert str(choice).splitlines()[1].split()[:3] == ["*", "exact", "exact"]
 
 
 @pytest.mark.parametrize(

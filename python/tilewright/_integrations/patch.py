@@ -12,10 +12,11 @@ from torch.nn import functional
 from torch.nn.attention import flex_attention as torch_flex
 from torch.utils import checkpoint
 
-from tilewright import _flex_attention
+from tilewright import _density, _flex_attention
 from tilewright._counts import note_fallback
-from tilewright._integrations import checkpoints, flex, gate, imports, limits, sdpa
+from tilewright._integrations import checkpoints, flex, gate, imports, limits, policies, sdpa
 from tilewright._integrations.prologue import probing, sites
+from tilewright._plans import Plan
 
 _Function = Callable[..., Tensor]
 
@@ -42,7 +43,7 @@ class _Swap:
 # It must have PyTorch's name, under which context parallelism puts its wrapper.
 def scaled_dot_product_attention(*args: Any, **kwargs: Any) -> Tensor:
     if sdpa.patched_precision is not None:
-        out = sdpa.attempt(sdpa.patched_precision, *args, **kwargs)
+        out = sdpa.attempt(None, *args, **kwargs)
         if not isinstance(out, str):
             return out
         note_fallback(out)
@@ -60,12 +61,12 @@ with contextlib.suppress(AttributeError):  # PyTorch is removing TorchScript
 
 
 def _keep_patched(function: _Function) -> _Function:
-    precision = sdpa.patched_precision
+    precision, policy = sdpa.patched_precision, policies.active
 
     def patched(*args: Any, **kwargs: Any) -> Tensor:
-        if precision is None or precision == sdpa.patched_precision:
+        if precision is None or (precision, policy) == (sdpa.patched_precision, policies.active):
             return function(*args, **kwargs)
-        with Patch(precision):
+        with Patch(precision, policy):
             return function(*args, **kwargs)
 
     return patched
@@ -101,6 +102,7 @@ def is_sdpa_wrapped() -> bool:
 
 def _apply() -> None:
     sdpa.patched_precision = _active[-1].precision if _active else None
+    policies.active = _active[-1].policy if _active else None
     _sdpa.set(bool(_active) and _observed_calls == 0)
     while _active and _unsearched:
         _methods.extend(_Swap(*site) for site in sites.find(_unsearched.pop()))
@@ -151,9 +153,9 @@ def _add_methods(module: ModuleType) -> None:
 class Patch:
     """An active patch. It ends with `undo`, or with the `with` block that holds it."""
 
-    def __init__(self, precision: str) -> None:
+    def __init__(self, precision: str, policy: policies.Policy | None = None) -> None:
         limits.check_precision(precision)
-        self.precision = precision
+        self.precision, self.policy = precision, policy
         with _lock:
             _active.append(self)
             _apply()
@@ -175,14 +177,29 @@ class Patch:
         self.undo()
 
 
-def patch(precision: str = "exact") -> Patch:
+def patch(
+    precision: str | Plan = "exact", *, density: float | None = None, dense_tokens: int = 0
+) -> Patch:
     """Swaps in tilewright for PyTorch's SDPA and flex_attention, and for models' norms and rotary.
 
     It takes effect at once, on every thread. `with tilewright.patch():` ends it with the block.
     Of several active patches, the newest sets the precision. A function that another library has
     already replaced is left as it is.
+
+    Args:
+        precision: A class of error, or a Plan from `choose_precision`.
+        density, dense_tokens: As for `attention`, but only for self-attention over 4,096 tokens or
+            more.
     """
-    return Patch(precision)
+    _density.check(density, dense_tokens)
+    if isinstance(precision, Plan):
+        if density is not None or dense_tokens:
+            raise ValueError("a plan has its own density and dense_tokens")
+        return Patch("exact", precision.attend)
+    if density is None:
+        return Patch(precision)
+    name = precision
+    return Patch(name, lambda call: call.run(name, density, dense_tokens))
 
 
 imports.when_imported("torch.nn.attention.bias", _keep_causal_bias_working)

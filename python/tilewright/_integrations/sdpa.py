@@ -9,7 +9,7 @@ from torch.nn.attention import SDPBackend
 
 from tilewright import _inputs, _ops, _training
 from tilewright._counts import note_fallback
-from tilewright._integrations import baselines, gate, limits
+from tilewright._integrations import baselines, gate, limits, policies
 
 # Not the name in torch.nn.functional, which `patch` points at us.
 torch_sdpa = torch._C._nn.scaled_dot_product_attention
@@ -133,8 +133,30 @@ def _train(
     return out.transpose(1, 2)
 
 
+def _infer(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    key_mask: Tensor | None,
+    dense: Tensor | None,
+    is_causal: bool,
+    scale: float | None,
+    order: int,
+    policy: policies.Policy,
+) -> Tensor:
+    is_deterministic = torch.are_deterministic_algorithms_enabled()
+
+    def attend(precision: str) -> Tensor:
+        options = (is_causal, scale, precision, order, dense, is_deterministic)
+        return _ops.sdpa(query, key, value, key_mask, *options).transpose(1, 2)
+
+    q, k, v = (x.transpose(1, 2) for x in (query, key, value))
+    is_plain = dense is None and not is_causal and all(x.stride(3) == 1 for x in (q, k, v))
+    return policy(policies.Call(q, k, v, scale, key_mask, is_plain, attend, order)).transpose(1, 2)
+
+
 def attempt(
-    precision: str,
+    precision: str | None,
     /,
     query: Any = None,
     key: Any = None,
@@ -147,7 +169,12 @@ def attempt(
     enable_gqa: Any = False,
     **unknown: object,
 ) -> Tensor | str:
-    """The output for PyTorch's arguments, or else why they are left to PyTorch."""
+    """The output for PyTorch's arguments, or else why they are left to PyTorch.
+
+    With no precision, the active patch says how exact to be.
+    """
+    policy = policies.active if precision is None else None
+    precision = precision or patched_precision or "exact"
     if unknown:
         return f"the keyword {min(unknown)}"
     if surplus or not (
@@ -184,6 +211,8 @@ def attempt(
                 order = _ops.HEADS_FIRST
         if dropout_p or _inputs.needs_gradient(query, key, value, dense):
             return _train(query, key, value, key_mask, dense, dropout_p, is_causal, scale, order)
+        if policy is not None:
+            return _infer(query, key, value, key_mask, dense, is_causal, scale, order, policy)
         is_deterministic = torch.are_deterministic_algorithms_enabled()
         if backend is not None and not is_deterministic:
             note_fallback("a PyTorch kernel that was faster in tuning")
@@ -216,11 +245,9 @@ def scaled_dot_product_attention(
     """PyTorch's function of this name, on tilewright's kernels.
 
     Whatever they cannot do goes to PyTorch's own, which is logged once and counted. `precision`
-    is by default that of the active `patch`, or else "exact".
+    is by default that of the active `patch`, with its density or plan, or else "exact".
     """
-    if precision is None:
-        precision = patched_precision or "exact"
-    else:
+    if precision is not None:
         limits.check_precision_once(precision)
     out = attempt(
         precision, query, key, value, attn_mask, dropout_p, is_causal,

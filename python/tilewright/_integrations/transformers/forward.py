@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tilewright import _inputs, _ops, _training
 from tilewright._counts import note_fallback
-from tilewright._integrations import gate, limits, patch, sdpa
+from tilewright._integrations import gate, limits, patch, policies, sdpa
 from tilewright._integrations.transformers import masks, models
 from tilewright._integrations.transformers.masks import Pattern
 
@@ -74,6 +74,18 @@ class Packing(NamedTuple):
     window: int | None
 
 
+def _infer(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
+    def attend(precision: str) -> Tensor:
+        return _ops.general_attention(q, k, v, **options, precision=precision, may_copy=True)[0]
+
+    if policies.active is None:
+        return attend(sdpa.default_precision())
+    others = (x for name, x in options.items() if name not in ("scale", "key_mask"))
+    is_plain = all(x is None or x is False for x in others)
+    call = policies.Call(q, k, v, options["scale"], options["key_mask"], is_plain, attend)
+    return policies.active(call)
+
+
 def attempt(
     query: Tensor,
     key: Tensor,
@@ -124,8 +136,7 @@ def attempt(
     try:
         if dropout_p or _inputs.needs_gradient(q, k, v, sinks, dense):
             return _training.attention(q, k, v, **options, dropout_p=dropout_p)[0]
-        precision = sdpa.default_precision()
-        return _ops.general_attention(q, k, v, **options, precision=precision, may_copy=True)[0]
+        return _infer(q, k, v, options)
     except (RuntimeError, ValueError) as error:
         return limits.refusal_after(error, query)
 
