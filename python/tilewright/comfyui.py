@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from tilewright._counts import note_fallback
-from tilewright._integrations import limits, sdpa
+from tilewright._integrations import limits, policies, sdpa
 from tilewright._tuning import CLASSES
 
 _KEY = "optimized_attention_override"
@@ -17,6 +17,7 @@ _IGNORED = {"transformer_options", "_inside_attn_wrapper"}
 
 def _attempt(
     precision: str,
+    policy: policies.Policy | None,
     /,
     q: Tensor,
     k: Tensor,
@@ -44,15 +45,21 @@ def _attempt(
         q, k, v = (x.unflatten(2, (-1, head_dim)).transpose(1, 2) for x in (q, k, v))
     if mask is not None and mask.dim() == 3:
         mask = mask.unsqueeze(1)
-    precision = precision if low_precision_attention else "exact"
-    out = sdpa.attempt(precision, q, k, v, mask, scale=scale, enable_gqa=enable_gqa)
+    if not low_precision_attention:
+        precision, policy = "exact", None
+    out = sdpa.attempt(precision, policy, q, k, v, mask, scale=scale, enable_gqa=enable_gqa)
     return out if isinstance(out, str) or skip_output_reshape else out.transpose(1, 2).flatten(2)
 
 
 def _attend(
-    precision: str, original: Callable[..., Tensor], /, *args: Any, **kwargs: Any
+    precision: str,
+    policy: policies.Policy | None,
+    original: Callable[..., Tensor],
+    /,
+    *args: Any,
+    **kwargs: Any,
 ) -> Tensor:
-    out = _attempt(precision, *args, **kwargs)
+    out = _attempt(precision, policy, *args, **kwargs)
     if not isinstance(out, str):
         return out
     note_fallback(out)
@@ -68,16 +75,25 @@ class TilewrightAttention:
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:  # noqa: N802 (ComfyUI's name)
-        return {"required": {"model": ("MODEL",), "precision": (list(CLASSES),)}}
+        return {
+            "required": {"model": ("MODEL",), "precision": (list(CLASSES),)},
+            "optional": {
+                "density": ("FLOAT", {"default": 1.0, "min": 0.01, "max": 1.0, "step": 0.01}),
+                "dense_tokens": ("INT", {"default": 0, "min": 0, "max": 1 << 20}),
+            },
+        }
 
-    def patch(self, model: Any, precision: str) -> tuple[Any]:
+    def patch(
+        self, model: Any, precision: str, density: float = 1.0, dense_tokens: int = 0
+    ) -> tuple[Any]:
         limits.check_precision(precision)
+        policy = policies.fixed(precision, density, dense_tokens)
         model = model.clone()
         options = model.model_options.setdefault("transformer_options", {})
         earlier = options.get(_KEY)
 
         def override(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Any:
-            ours = functools.partial(_attend, precision, original)
+            ours = functools.partial(_attend, precision, policy, original)
             # An earlier override may change what attention means, so it still sees every call.
             return ours(*args, **kwargs) if earlier is None else earlier(ours, *args, **kwargs)
 

@@ -152,7 +152,7 @@ def sdpa(
     return _ops.empty_sdpa_output(query, key, value, *options).copy_(out.transpose(1, 2))
 
 
-def _runs(x, size, axis=-2):
+def runs(x, size, axis=-2):
     """Splits an axis, counted from the end, into runs. The last is padded with zeros."""
     padded = torch.nn.functional.pad(x, (0, 0) * (-1 - axis) + (0, -x.size(axis) % size))
     return padded.unflatten(axis, (-1, size))
@@ -160,8 +160,8 @@ def _runs(x, size, axis=-2):
 
 def _pooled(x, present, size):
     """Of [batch, heads, tokens, channels]: the runs' rounded means, and their counts."""
-    counts = _runs(present.double(), size, -1).sum(-1)
-    sums = _runs(x.double().masked_fill(~present[..., None], 0), size).sum(-2)
+    counts = runs(present.double(), size, -1).sum(-1)
+    sums = runs(x.double().masked_fill(~present[..., None], 0), size).sum(-2)
     return (sums / counts.clamp(min=1)[..., None]).to(x.dtype).double(), counts
 
 
@@ -176,14 +176,14 @@ def estimated_shares(q, k, m, n, scale=None, key_mask=None):
     q, k, _, present = _heads_first(q, k, k, key_mask)
     queries, weights = _pooled(q, q.new_ones(1, 1, q.size(2), dtype=torch.bool), 32)
     means, counts = _pooled(k, present, 32)
-    groups = _runs(k.double().masked_fill(~present[..., None], 0), 32)
-    apart = (groups - means[..., None, :]).square().sum(-1).masked_fill(~_runs(present, 32, -1), -1)
+    groups = runs(k.double().masked_fill(~present[..., None], 0), 32)
+    apart = (groups - means[..., None, :]).square().sum(-1).masked_fill(~runs(present, 32, -1), -1)
     farthest = groups.take_along_dim(apart.argmax(-1)[..., None, None], -2)[..., 0, :]
     keys = torch.stack([means, farthest], -2).flatten(2, 3)
     bias = torch.stack([counts, counts.clamp(max=1)], -1).flatten(2).log()[:, :, None]
     scores = queries @ keys.mT * (scale or q.size(3) ** -0.5) + bias
     shares = (scores.softmax(-1) * weights[..., None]).nan_to_num()
-    return _runs(_runs(shares, m // 32).sum(-2), n // 16, -1).sum(-1)
+    return runs(runs(shares, m // 32).sum(-2), n // 16, -1).sum(-1)
 
 
 def always_kept(seq_len, kv_len, m, n, dense_tokens, device):

@@ -10,6 +10,8 @@ from torch.nn import functional
 
 import tilewright
 from reference import assert_attention_close
+from tilewright import comfyui
+from tilewright._integrations import policies
 
 NODE = Path(__file__).parents[2] / "examples" / "comfyui" / "tilewright_node.py"
 KEY = "optimized_attention_override"
@@ -72,3 +74,14 @@ def test_an_unknown_keyword_goes_to_the_original(machine):
     q, k, v = machine.randn(3, 2, 40, 128)
     assert torch.equal(attend(Model(), q, k, v, 2, novelty=1), plain(q, k, v, 2))
     assert tilewright.counts().fallbacks == {"the keyword novelty": 1}
+
+
+def test_a_density_applies_unless_the_model_forbids_low_precision(machine, monkeypatch):
+    monkeypatch.setattr(policies, "LEAST_SPARSE_TOKENS", 1024)
+    q, k, v = machine.randn(3, 1, 1024, 64)
+    (patched,) = comfyui.TilewrightAttention().patch(Model(), "exact", density=0.2)
+    override = patched.model_options["transformer_options"][KEY]
+    sparse = tilewright.attention(*(x[:, :, None] for x in (q, k, v)), density=0.2)
+    assert torch.equal(override(plain, q, k, v, 1), sparse[:, :, 0])
+    exact = override(plain, q, k, v, 1, low_precision_attention=False)
+    assert_attention_close(exact, plain(q, k, v, 1))

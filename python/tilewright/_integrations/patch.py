@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.nn.attention import flex_attention as torch_flex
 from torch.utils import checkpoint
 
-from tilewright import _density, _flex_attention
+from tilewright import _flex_attention
 from tilewright._counts import note_fallback
 from tilewright._integrations import checkpoints, flex, gate, imports, limits, policies, sdpa
 from tilewright._integrations.prologue import probing, sites
@@ -43,7 +43,7 @@ class _Swap:
 # It must have PyTorch's name, under which context parallelism puts its wrapper.
 def scaled_dot_product_attention(*args: Any, **kwargs: Any) -> Tensor:
     if sdpa.patched_precision is not None:
-        out = sdpa.attempt(None, *args, **kwargs)
+        out = sdpa.attempt(sdpa.patched_precision, policies.active, *args, **kwargs)
         if not isinstance(out, str):
             return out
         note_fallback(out)
@@ -191,15 +191,11 @@ def patch(
         density, dense_tokens: As for `attention`, but only for self-attention over 4,096 tokens or
             more.
     """
-    _density.check(density, dense_tokens)
-    if isinstance(precision, Plan):
-        if density is not None or dense_tokens:
-            raise ValueError("a plan has its own density and dense_tokens")
-        return Patch("exact", precision.attend)
-    if density is None:
-        return Patch(precision)
-    name = precision
-    return Patch(name, lambda call: call.run(name, density, dense_tokens))
+    if not isinstance(precision, Plan):
+        return Patch(precision, policies.fixed(precision, density, dense_tokens))
+    if density is not None or dense_tokens:
+        raise ValueError("a plan has its own density and dense_tokens")
+    return Patch("exact", precision.attend)
 
 
 imports.when_imported("torch.nn.attention.bias", _keep_causal_bias_working)

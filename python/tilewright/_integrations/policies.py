@@ -40,6 +40,15 @@ class Call(NamedTuple):
 
 Policy: TypeAlias = Callable[[Call], Tensor]
 
+
+def fixed(precision: str, density: float | None, dense_tokens: int) -> Policy | None:
+    """The same setting for every call. A class alone needs no policy."""
+    _density.check(density, dense_tokens)
+    if density is None or density == 1:
+        return None
+    return lambda call: call.run(precision, density, dense_tokens)
+
+
 # That of the newest active patch, if it has one.
 active: Policy | None = None
 

@@ -156,7 +156,8 @@ def _infer(
 
 
 def attempt(
-    precision: str | None,
+    precision: str,
+    policy: policies.Policy | None,
     /,
     query: Any = None,
     key: Any = None,
@@ -169,12 +170,7 @@ def attempt(
     enable_gqa: Any = False,
     **unknown: object,
 ) -> Tensor | str:
-    """The output for PyTorch's arguments, or else why they are left to PyTorch.
-
-    With no precision, the active patch says how exact to be.
-    """
-    policy = policies.active if precision is None else None
-    precision = precision or patched_precision or "exact"
+    """The output for PyTorch's arguments, or else why they are left to PyTorch."""
     if unknown:
         return f"the keyword {min(unknown)}"
     if surplus or not (
@@ -247,10 +243,13 @@ def scaled_dot_product_attention(
     Whatever they cannot do goes to PyTorch's own, which is logged once and counted. `precision`
     is by default that of the active `patch`, with its density or plan, or else "exact".
     """
-    if precision is not None:
+    policy = None
+    if precision is None:
+        precision, policy = patched_precision or "exact", policies.active
+    else:
         limits.check_precision_once(precision)
     out = attempt(
-        precision, query, key, value, attn_mask, dropout_p, is_causal,
+        precision, policy, query, key, value, attn_mask, dropout_p, is_causal,
         scale=scale, enable_gqa=enable_gqa,
     )  # fmt: skip
     if not isinstance(out, str):
