@@ -196,10 +196,7 @@ std::shared_ptr<const Catalog::Family> Catalog::family_of(const Problem& problem
       }
     }
     if (shipped_ == nullptr) continue;
-    const Problem wanted = op.kin(each);
-    for (const Record& record : shipped_->records()) {
-      if (record.workload.problem.op != each.op || op.kin(record.workload.problem) != wanted)
-        continue;
+    for (const Record& record : shipped_->kin_of(each)) {
       if (family->bars(record.config, record.workload.problem, record.gpu, &record)) continue;
       family->winners.push_back({record, staleness(record, toolchain_), true});
     }

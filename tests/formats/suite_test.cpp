@@ -29,10 +29,11 @@ TEST(Suite, TheShippedOnesAreWhole) {
   EXPECT_EQ(sizes, (decltype(sizes){{"common", 61},
                                     {"flux", 12},
                                     {"llm", 12},
-                                    {"masks", 11},
+                                    {"masks", 9},
                                     {"norms", 10},
                                     {"rotary", 24},
                                     {"serving", 14},
+                                    {"sparse", 3},
                                     {"training", 28},
                                     {"video", 1}}));
   EXPECT_EQ(load_suite("video").workloads.at(0).conditions,

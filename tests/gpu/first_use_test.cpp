@@ -98,6 +98,16 @@ TEST_F(FirstUse, RightKernelsPassOnCaches) {
        "across_heads=1"});
 }
 
+TEST_F(FirstUse, RightKernelsPassWithDensityAndAWrongChoiceFails) {
+  const std::string keys = "attention seq_len=999 heads=1 head_dim=64 density=1 ";
+  expect_to_pass({keys + "key_mask=1 block_n=64 dtype=fp16", keys + "precision=int8"});
+  const Problem problem = fixture::problem(keys);
+  const Candidate right = usual(problem);
+  const Misled wrong(*right.plan,
+                     [](Arguments& call) { call.scalars[attention::kDenseTokens] = 0; });
+  EXPECT_NE(objection(wrong, problem, right.config), "");
+}
+
 TEST_F(FirstUse, RightKernelsPassWithMasksAndAUsersVariant) {
   const std::string variant = attention::add_variant(R"(
     // tensor: bf16 2
@@ -149,6 +159,10 @@ TEST_F(FirstUse, EveryClassAndHeadSizePasses) {
       {"attention seq_len=4096 heads=24 head_dim=128 precision=int8_fp8",
        "attention seq_len=4096 heads=8 kv_heads=2 head_dim=64 causal=1 precision=int8_fp8",
        "attention seq_len=4096 heads=8 head_dim=64 key_mask=1 dtype=fp16 precision=int8_fp8",
+       "attention seq_len=4096 heads=8 head_dim=128 mask=additive lse=1 precision=int8_fp8",
+       "attention seq_len=4096 heads=8 head_dim=128 density=1 block_m=64 block_n=64 "
+       "precision=int8_fp8",
+       "attention seq_len=4096 heads=8 head_dim=64 packed=1 total_tokens=4096 precision=int8_fp8",
        "attention seq_len=4096 heads=8 head_dim=256 causal=1 precision=relaxed",
        "attention seq_len=4096 heads=8 head_dim=8 window=77 precision=relaxed",
        ("attention batch=3 seq_len=900 heads=71 kv_heads=1 head_dim=64 packed=1 total_tokens=999 "

@@ -49,12 +49,17 @@ std::set<std::string> templates_for(const std::string& keys) {
 
 TEST(Spaces, ServeOnlyTheOptionsThatTheyList) {
   const std::set<std::string> sixteen_bit{"hopper", "hopper_relaxed", "portable"};
-  for (const std::string keys : {"sinks=1", "softcap=1", "lse=1", "window=9", "kv_lens=1",
-                                 "page_size=16", "head_dim_v=64", "packed=1 total_tokens=4096"}) {
+  for (const std::string keys :
+       {"sinks=1", "softcap=1", "window=9", "kv_lens=1", "page_size=16", "head_dim_v=64"}) {
     EXPECT_EQ(templates_for(keys + " precision=int8_fp8"), sixteen_bit) << keys;
   }
-  EXPECT_THAT(templates_for("causal=1 top_left=1 key_mask=1 precision=int8"),
-              testing::IsSupersetOf({"hopper_8bit", "portable_8bit"}));
+  for (const std::string keys :
+       {"causal=1 top_left=1 key_mask=1", "lse=1 mask=bool", "packed=1 total_tokens=4096",
+        "block_mask=1 block_m=64", "density=1"}) {
+    EXPECT_THAT(templates_for(keys + " precision=int8"),
+                testing::IsSupersetOf({"hopper_8bit", "portable_8bit"}))
+        << keys;
+  }
 }
 
 TEST(Spaces, GiveAForeignConfigTheLeastExactClassThatItMayHave) {

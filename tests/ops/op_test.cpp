@@ -109,7 +109,8 @@ TEST(Op, AClassAdmitsOnlyKernelsThatAreAsExactAndCanServeIt) {
   EXPECT_THAT(classes_serving("precision=int8_fp8", "sm_80"), ElementsAre("exact", "int8"));
   EXPECT_THAT(classes_serving("precision=INT8_FP8 causal=1 key_mask=1 kv_heads=8", "sm_120"),
               ElementsAre("exact", "int8", "int8_fp8"));
-  for (const std::string keys : {"head_dim=96", "window=9", "softcap=1", "lse=1", "page_size=16"}) {
+  for (const std::string keys :
+       {"head_dim=96", "window=9", "softcap=1", "sinks=1", "page_size=16"}) {
     EXPECT_THAT(classes_serving("precision=int8_fp8 " + keys, "sm_90a"),
                 ElementsAre("exact", "relaxed"));
   }

@@ -239,6 +239,18 @@ TEST(ShippedWinners, AreLegalOnTheirOwnGpus) {
   }
 }
 
+TEST(ShippedWinners, AreFoundByTheirKin) {
+  std::map<std::string, std::vector<Record>> by_kin;
+  for (const Record& record : shipped_winners().records()) {
+    const Problem& problem = record.workload.problem;
+    by_kin[find_op(problem.op).kin(problem).key()].push_back(record);
+  }
+  for (const auto& [kin, records] : by_kin) {
+    const std::vector<Record> found = shipped_winners().kin_of(records.back().workload.problem);
+    EXPECT_TRUE(std::ranges::is_permutation(found, records)) << kin;
+  }
+}
+
 TEST(GpuNames, AVariantIsNeverTakenForAKnownCard) {
   const std::vector<Gpu> known{
       {"NVIDIA H100 80GB HBM3", 90, 132, 1}, {"NVIDIA L4", 89, 58, 1}, {"NVIDIA L40S", 89, 142, 1}};

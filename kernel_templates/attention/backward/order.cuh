@@ -32,8 +32,8 @@ struct Item {
 struct ItemOrder {
   Divisor width, section_tiles, first_width;
   Divisor wave;  // tiles that run at once; without a zigzag, more than there are
-  Divisor band;
-  int banded;  // of a head's tiles
+  Divisor band;  // a power of two
+  int banded;    // of a head's tiles
   int tiles;
   Span cut;  // the tiles that are in parts
   Divisor parts;
@@ -66,18 +66,13 @@ struct ItemOrder {
 
   PORTABLE Item tile(int number) const {
     const int later = number - first_width.value * width.quotient(section_tiles.value);
-    if (later < 0) return in_section(number, first_width, 0);
-    return in_section(section_tiles.remainder(later), width,
-                      first_width.value + section_tiles.quotient(later) * width.value);
-  }
-
-  PORTABLE Item in_section(int number, Divisor heads, int first_head) const {
-    const bool ascends = wave.quotient(number) % 2 != 0;
-    if (number >= banded * heads.value)
-      return {heads.quotient(number), first_head + heads.remainder(number), 0, -1, ascends};
-    const int run = band.quotient(number);
-    return {heads.quotient(run) * band.value + band.remainder(number),
-            first_head + heads.remainder(run), 0, -1, ascends};
+    const Divisor heads = later < 0 ? first_width : width;
+    const int within = later < 0 ? number : section_tiles.remainder(later);
+    const int first_head =
+        later < 0 ? 0 : first_width.value + section_tiles.quotient(later) * width.value;
+    const int shift = within < banded * heads.value ? band.shift : 0, run = within >> shift;
+    return {(heads.quotient(run) << shift) + within - (run << shift),
+            first_head + heads.remainder(run), 0, -1, wave.quotient(within) % 2 != 0};
   }
 };
 
