@@ -160,8 +160,8 @@ TEST_F(FirstUse, EveryClassAndHeadSizePasses) {
        "attention seq_len=4096 heads=8 kv_heads=2 head_dim=64 causal=1 precision=int8_fp8",
        "attention seq_len=4096 heads=8 head_dim=64 key_mask=1 dtype=fp16 precision=int8_fp8",
        "attention seq_len=4096 heads=8 head_dim=128 mask=additive lse=1 precision=int8_fp8",
-       "attention seq_len=4096 heads=8 head_dim=128 density=1 block_m=64 block_n=64 "
-       "precision=int8_fp8",
+       ("attention seq_len=4096 heads=8 head_dim=128 density=1 block_m=64 block_n=64 "
+        "precision=int8_fp8"),
        "attention seq_len=4096 heads=8 head_dim=64 packed=1 total_tokens=4096 precision=int8_fp8",
        "attention seq_len=4096 heads=8 head_dim=256 causal=1 precision=relaxed",
        "attention seq_len=4096 heads=8 head_dim=8 window=77 precision=relaxed",

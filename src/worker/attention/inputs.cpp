@@ -157,6 +157,39 @@ void draw_user_arguments(Tensors& inputs, const Problem& problem, torch::Device 
   std::ranges::copy(variant.scalars, inputs.scalars.begin() + kUserScalars);
 }
 
+// They are laid out by the lengths and the block table that `inputs` already has.
+void draw_keys_and_values(Tensors& inputs, const Shape& shape, const Lengths& key_slots,
+                          const InputOptions& options, Random& random) {
+  using namespace attention;  // NOLINT(google-build-using-namespace): for the slots
+  const torch::Device device = options.device;
+  for (const Slot slot : {kK, kV}) {
+    Tensor& values = inputs[slot];
+    const int channels = slot == kK ? shape.head_dim : shape.head_dim_v;
+    values =
+        draw(slot, {shape.batch, shape.kv_len, shape.kv_heads, channels}, shape, options, random);
+    Tensor& scale = inputs[slot == kK ? kKScale : kVScale];
+    if (shape.fp8_cache) {
+      scale = random.uniform({shape.kv_heads}, 1.0 / 400, 1.0 / 100, {Type::fp32, device})
+                  .mul(values.abs().max());
+      values = torch::call("div.Tensor", values, scale.unsqueeze(1));
+    }
+    if (shape.kv_lens) {
+      const Tensor unused = torch::arange(0, shape.kv_len, device).ge(inputs[kKvLens].unsqueeze(1));
+      values.masked_fill_(unused.view({shape.batch, shape.kv_len, 1, 1}), kNaN);
+    }
+    if (shape.page_size != 0) {
+      values = to_pages(values, inputs[kBlockTable], shape);
+    } else if (shape.packed) {
+      values = to_packed(values, key_slots);
+    }
+    values = values.to(type_of(shape.kv_dtype()));
+  }
+  if (shape.shared_kv) {
+    inputs[kV] = {};
+    inputs[kVScale] = inputs[kKScale];
+  }
+}
+
 void fuse(Tensors& inputs, const Shape& shape) {
   using attention::kK, attention::kQ, attention::kV;
   const bool same_tokens =
@@ -210,32 +243,7 @@ Tensors attention_inputs(const Problem& problem, const InputOptions& options) {
     inputs[kBlockTable] = torch::int32_tensor(random.permutation(shape.batch * pages), device)
                               .view({shape.batch, pages});
   }
-  for (const Slot slot : {kK, kV}) {
-    Tensor& values = inputs[slot];
-    const int channels = slot == kK ? shape.head_dim : shape.head_dim_v;
-    values =
-        draw(slot, {shape.batch, shape.kv_len, shape.kv_heads, channels}, shape, options, random);
-    Tensor& scale = inputs[slot == kK ? kKScale : kVScale];
-    if (shape.fp8_cache) {
-      scale = random.uniform({shape.kv_heads}, 1.0 / 400, 1.0 / 100, {Type::fp32, device})
-                  .mul(values.abs().max());
-      values = torch::call("div.Tensor", values, scale.unsqueeze(1));
-    }
-    if (shape.kv_lens) {
-      const Tensor unused = torch::arange(0, shape.kv_len, device).ge(inputs[kKvLens].unsqueeze(1));
-      values.masked_fill_(unused.view({shape.batch, shape.kv_len, 1, 1}), kNaN);
-    }
-    if (paged) {
-      values = to_pages(values, inputs[kBlockTable], shape);
-    } else if (shape.packed) {
-      values = to_packed(values, key_slots);
-    }
-    values = values.to(type_of(shape.kv_dtype()));
-  }
-  if (shape.shared_kv) {
-    inputs[kV] = {};
-    inputs[kVScale] = inputs[kKScale];
-  }
+  draw_keys_and_values(inputs, shape, key_slots, options, random);
   if (shape.key_mask) inputs[kKeyMask] = key_mask(shape, options);
   draw_variants(inputs, shape, device, random);
   draw_masks(inputs, problem, options, random);
