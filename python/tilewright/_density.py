@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 _MOST_CHANNELS = 128
+_MOST_TOKENS = 2**31 - 1
 
 
 def check(density: float | None, dense_tokens: int) -> None:
@@ -11,8 +12,11 @@ def check(density: float | None, dense_tokens: int) -> None:
     is_number = isinstance(density, (float, int)) and not isinstance(density, bool)
     if density is not None and not (is_number and 0 < density <= 1):
         raise ValueError(f"density must be above 0 and at most 1, or None, not {density!r}")
-    if not isinstance(dense_tokens, (int, torch.SymInt)) or dense_tokens < 0:
-        raise ValueError(f"dense_tokens must be a whole number from 0 on, not {dense_tokens!r}")
+    is_whole = isinstance(dense_tokens, (int, torch.SymInt)) and not isinstance(dense_tokens, bool)
+    if not (is_whole and 0 <= dense_tokens <= _MOST_TOKENS):
+        raise ValueError(
+            f"dense_tokens must be a whole number from 0 to {_MOST_TOKENS}, not {dense_tokens!r}"
+        )
 
 
 def serves(q: Tensor, k: Tensor, v: Tensor) -> bool:

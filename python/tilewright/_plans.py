@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import json
 import logging
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -38,13 +39,14 @@ class Trial:
 
 @dataclass(frozen=True)
 class Choice:
-    """What to pass as `precision` and `density`, and the evidence. It prints as a table."""
+    """A setting, which `patch` takes, and the evidence for it. It prints as a table."""
 
     precision: str
     is_within_bound: bool  # False if even `exact` is not
     trials: tuple[Trial, ...]  # each class, with every block
     density: float | None = None
     sparse_trials: tuple[Trial, ...] = ()
+    dense_tokens: int = 0
 
     def __str__(self) -> str:
         chosen = (self.precision, self.density)
@@ -65,6 +67,16 @@ class Plan:
     layers: Mapping[str, Trial]
     dense_tokens: int = 0
 
+    def __post_init__(self) -> None:
+        _density.check(None, self.dense_tokens)
+        for name, each in self.layers.items():
+            try:
+                limits.check_precision(each.precision)
+                limits.check_precision(each.served_by)
+                _density.check(each.density, 0)
+            except ValueError as error:
+                raise ValueError(f"in the layer {name!a}, {error}") from None
+
     def __str__(self) -> str:
         rows = [f"{each!s:<{len(_HEADING)}}  {name!a}" for name, each in self.layers.items()]
         return "\n".join([f"{_HEADING}  layer", *rows])
@@ -83,7 +95,7 @@ class Plan:
         try:
             if len(text) > _MOST_BYTES:
                 raise ValueError(f"it is over {_MOST_BYTES >> 20} MB")
-            return _plan_of(json.loads(text))
+            return _plan_of(json.loads(text, object_pairs_hook=_without_repeats))
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{path} is not a plan: {error}") from None
 
@@ -109,12 +121,24 @@ def _note_compiled() -> None:
     _warn("compiled code is shared among layers, so it runs exactly under a plan")
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"it repeats the key {key!a}")
+    return dict(pairs)
+
+
+def _refuse_other_keys(saved: dict[str, Any], known: Iterable[str]) -> None:
+    if unknown := saved.keys() - known:
+        raise ValueError(f"the key {min(unknown)!a} is unknown")
+
+
 def _trial_of(name: str, saved: Any) -> Trial:
+    if not isinstance(saved, dict):
+        raise ValueError(f"the layer {name!a} is not an object")
     try:
+        _refuse_other_keys(saved, (field.name for field in dataclasses.fields(Trial)))
         precision, served_by = (str(saved[key]).lower() for key in ("precision", "served_by"))
-        limits.check_precision(precision)
-        limits.check_precision(served_by)
-        _density.check(saved["density"], 0)
         figures = float(saved["time_ms"]), float(saved["error"])
         return Trial(precision, served_by, *figures, saved["density"])
     except KeyError as error:
@@ -128,6 +152,6 @@ def _plan_of(saved: Any) -> Plan:
         raise ValueError('it has no object "layers"')
     if saved.get("format") != _FORMAT:
         raise ValueError(f"its format is {saved.get('format')!a}; this version reads {_FORMAT}")
-    _density.check(None, saved.get("dense_tokens", 0))
+    _refuse_other_keys(saved, ("format", "dense_tokens", "layers"))
     layers = {name: _trial_of(name, each) for name, each in saved["layers"].items()}
     return Plan(layers, saved.get("dense_tokens", 0))

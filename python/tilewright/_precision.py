@@ -96,8 +96,11 @@ def _served_by(call: Callable[[], object], precision: str) -> str:
 
 
 def pick(trials: Iterable[Trial], max_error: float) -> Trial | None:
-    """The trials run from the most exact setting to the least."""
-    within = [each for each in trials if each.error <= max_error]
+    """The trials run from the most exact setting to the least.
+
+    A class whose own kernel never ran is unmeasured, and another size or tuning could serve it.
+    """
+    within = [x for x in trials if x.error <= max_error and x.served_by == x.precision]
     fastest = min((each.time_ms for each in within), default=0)
     return next((each for each in within if each.time_ms <= fastest * _NOISE), None)
 
@@ -156,8 +159,19 @@ class _Survey:
         # Of each layer: the settings that have kept the bound in all of its calls.
         self.layers: dict[str, dict[_Setting, Trial]] = {}
         self.sparse_layers: set[str] = set()
+        self.failure: Exception | None = None
 
     def attend(self, call: Call) -> Tensor:
+        """A patch answers an error with PyTorch's kernel, which would leave the call unmeasured."""
+        if self.failure is not None:
+            return call.run("exact")
+        try:
+            return self.measure(call)
+        except Exception as error:
+            self.failure = error
+            raise
+
+    def measure(self, call: Call) -> Tensor:
         name = policies.layer_name()
         tensors = (call.q.shape, call.k.shape, call.v.shape, call.q.dtype, call.q.device)
         kind = (tensors, call.is_plain, call.key_mask is None)
@@ -196,10 +210,12 @@ def _plan_for(function: Callable[[], object], search: _Search) -> Plan:
     survey = _Survey(search)
     with torch.no_grad(), torch.compiler.set_stance("force_eager"), Patch("exact", survey.attend):
         function()
+    if survey.failure is not None:
+        raise survey.failure
     if not survey.layers:
         raise RuntimeError(
-            "the callable ran no attention that a plan applies to; "
-            "tilewright.counts().fallbacks may say why"
+            "the callable ran no attention that a plan applies to; a patch of its own hides its "
+            "calls, and tilewright.counts().fallbacks has other reasons"
         )
     return survey.plan()
 
@@ -215,7 +231,7 @@ def _choice_for(call: Call, causal: bool, top_left: bool, search: _Search) -> Ch
     dense, sparse = tuple(trials[: len(CLASSES)]), tuple(trials[len(CLASSES) :])
     if best is None:
         return Choice("exact", False, dense)
-    return Choice(best.precision, True, dense, best.density, sparse)
+    return Choice(best.precision, True, dense, best.density, sparse, search.dense_tokens)
 
 
 @overload
@@ -264,7 +280,7 @@ def choose_precision(
 
     Raises:
         ValueError: An argument is wrong, or there is no query or no key.
-        RuntimeError: The callable ran no attention.
+        RuntimeError: The callable ran no attention, or a call could not be measured.
     """
     if not max_error >= 0:
         raise ValueError(f"max_error must be 0 or more, not {max_error}")

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 import reference
 import tilewright
@@ -106,6 +107,45 @@ def test_a_layer_that_the_plan_cannot_name_runs_exactly(machine):
         assert torch.equal(torch.compile(layer, fullgraph=True, backend=machine.backend)(), exact)
 
 
+def test_a_patch_takes_a_choice_with_its_dense_tokens(machine):
+    q, k, v = topical(machine)
+    q[:, :256] = machine.randn(1, 256, 1, 64)  # text, which attends to everything
+    choice = tilewright.choose_precision(q, k, v, max_error=0.02, dense_tokens=256, tune=False)
+    assert choice.density is not None
+    with tilewright.patch(choice):
+        out = Layer(q, k, v)().transpose(1, 2)
+    assert torch.equal(out, tilewright.attention(q, k, v, density=choice.density, dense_tokens=256))
+    with pytest.raises(TypeError, match="a Choice or a Plan"):
+        tilewright.patch(0.25)
+
+
+def test_a_call_that_cannot_be_measured_leaves_no_plan(machine, monkeypatch):
+    def tune_once(_):
+        monkeypatch.setattr(_precision._tuning, "tune", run_out_of_memory)
+
+    def run_out_of_memory(_):
+        raise torch.OutOfMemoryError("no room")
+
+    monkeypatch.setattr(_precision._tuning, "tune", tune_once)
+    layers = [Layer(*topical(machine, tokens)) for tokens in (1280, 1408)]
+    with pytest.raises(torch.OutOfMemoryError, match="no room"):
+        tilewright.choose_precision(lambda: [layer() for layer in layers], max_error=0.02)
+
+
+def test_a_class_whose_kernel_never_ran_is_not_picked():
+    trials = [Trial("exact", "exact", 1.0, 0), Trial("int8_fp8", "exact", 0.9, 0)]
+    assert _precision.pick(trials, 0.1) == trials[0]
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpoint_with_gradients_keeps_every_block(machine, is_reentrant):
+    inputs = [x.transpose(1, 2).requires_grad_() for x in machine.randn(3, 1, 1280, 1, 64)]
+    with tilewright.patch("int8", density=0.2):
+        attend = functional.scaled_dot_product_attention
+        out, exact = checkpoint(attend, *inputs, use_reentrant=is_reentrant), attend(*inputs)
+    assert reference.relative_error(out, exact) < 0.005
+
+
 def test_a_callable_without_attention_is_said():
     with pytest.raises(RuntimeError, match="no attention"):
         tilewright.choose_precision(lambda: None, max_error=0.1)
@@ -129,7 +169,11 @@ def test_a_plan_loads_as_editors_save_it(tmp_path, encoding):
         ([], "layers"),
         ({"format": 2, "layers": {}}, "format is 2"),
         ({"format": 1, "layers": {}, "dense_tokens": -1}, "dense_tokens"),
-        ({"format": 1, "layers": {"a": 3}}, "layer 'a'"),
+        ({"format": 1, "layers": {}, "dense_tokens": True}, "dense_tokens"),
+        ({"format": 1, "layers": {}, "dense_tokens": 10**30}, "dense_tokens"),
+        ({"format": 1, "layers": {}, "dense_token": 512}, "'dense_token' is unknown"),
+        ({"format": 1, "layers": {"a": LAYER | {"dense_tokens": 1}}}, "'dense_tokens' is unknown"),
+        ({"format": 1, "layers": {"a": "exact"}}, "layer 'a' is not an object"),
         ({"format": 1, "layers": {"a": {}}}, "lacks 'precision'"),
         ({"format": 1, "layers": {"a": LAYER | {"density": 0}}}, "density"),
         ({"format": 1, "layers": {"a": LAYER | {"precision": "int4"}}}, "int4"),
@@ -139,3 +183,15 @@ def test_a_file_that_is_no_plan_is_refused(tmp_path, saved, cause):
     (tmp_path / "plan").write_text(json.dumps(saved))
     with pytest.raises(ValueError, match=cause):
         Plan.load(tmp_path / "plan")
+
+
+def test_a_repeated_layer_is_refused(tmp_path):
+    layer = f'"a": {json.dumps(LAYER)}'
+    (tmp_path / "plan").write_text(f'{{"format": 1, "layers": {{{layer}, {layer}}}}}')
+    with pytest.raises(ValueError, match="repeats the key 'a'"):
+        Plan.load(tmp_path / "plan")
+
+
+def test_a_plan_made_in_code_is_checked_too():
+    with pytest.raises(ValueError, match="layer 'a', density"):
+        Plan({"a": Trial("exact", "exact", 1, 0, 25)})

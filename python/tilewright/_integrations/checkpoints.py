@@ -2,6 +2,7 @@
 
 A checkpoint runs its function again in the backward pass, when the patch may have ended. Other
 kernels would then save other tensors, and dropout would drop other weights.
+The reentrant kind first runs it without gradients, where a patch may be less exact.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from torch.utils import checkpoint
 Function = Callable[..., Any]
 
 
-def stand_ins(keep_patched: Callable[[Function], Function]) -> dict[str, Any]:
+def stand_ins(keep_patched: Callable[..., Function]) -> dict[str, Any]:
     """By their names in that module."""
     frame, reentrant = checkpoint._CheckpointFrame, checkpoint.CheckpointFunction
 
@@ -22,6 +23,7 @@ def stand_ins(keep_patched: Callable[[Function], Function]) -> dict[str, Any]:
     class CheckpointFunction(reentrant):  # type: ignore[misc, valid-type]
         @staticmethod
         def forward(ctx: Any, function: Function, *args: Any) -> Any:
-            return reentrant.forward(ctx, keep_patched(function), *args)
+            patched = keep_patched(function, is_exact=any(ctx.needs_input_grad))
+            return reentrant.forward(ctx, patched, *args)
 
     return {"_CheckpointFrame": make_frame, "CheckpointFunction": CheckpointFunction}

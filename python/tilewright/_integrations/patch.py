@@ -16,7 +16,7 @@ from tilewright import _flex_attention
 from tilewright._counts import note_fallback
 from tilewright._integrations import checkpoints, flex, gate, imports, limits, policies, sdpa
 from tilewright._integrations.prologue import probing, sites
-from tilewright._plans import Plan
+from tilewright._plans import Choice, Plan
 
 _Function = Callable[..., Tensor]
 
@@ -60,8 +60,10 @@ with contextlib.suppress(AttributeError):  # PyTorch is removing TorchScript
     )
 
 
-def _keep_patched(function: _Function) -> _Function:
+def _keep_patched(function: _Function, *, is_exact: bool = False) -> _Function:
     precision, policy = sdpa.patched_precision, policies.active
+    if is_exact and precision is not None:
+        precision, policy = "exact", None
 
     def patched(*args: Any, **kwargs: Any) -> Tensor:
         if precision is None or (precision, policy) == (sdpa.patched_precision, policies.active):
@@ -178,7 +180,7 @@ class Patch:
 
 
 def patch(
-    precision: str | Plan = "exact", *, density: float | None = None, dense_tokens: int = 0
+    precision: str | Choice | Plan = "exact", *, density: float | None = None, dense_tokens: int = 0
 ) -> Patch:
     """Swaps in tilewright for PyTorch's SDPA and flex_attention, and for models' norms and rotary.
 
@@ -187,14 +189,20 @@ def patch(
     already replaced is left as it is.
 
     Args:
-        precision: A class of error, or a Plan from `choose_precision`.
+        precision: A class of error, or a Choice or Plan from `choose_precision`.
         density, dense_tokens: As for `attention`, but only for self-attention over 4,096 tokens or
             more.
     """
-    if not isinstance(precision, Plan):
+    if isinstance(precision, str):
         return Patch(precision, policies.fixed(precision, density, dense_tokens))
+    if not isinstance(precision, (Choice, Plan)):
+        raise TypeError(f"precision must be a class's name, a Choice or a Plan, not {precision!r}")
     if density is not None or dense_tokens:
-        raise ValueError("a plan has its own density and dense_tokens")
+        raise ValueError("a choice or a plan has its own density and dense_tokens")
+    if isinstance(precision, Choice):
+        return patch(
+            precision.precision, density=precision.density, dense_tokens=precision.dense_tokens
+        )
     return Patch("exact", precision.attend)
 
 
