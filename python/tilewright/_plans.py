@@ -154,4 +154,6 @@ def _plan_of(saved: Any) -> Plan:
         raise ValueError(f"its format is {saved.get('format')!a}; this version reads {_FORMAT}")
     _refuse_other_keys(saved, ("format", "dense_tokens", "layers"))
     layers = {name: _trial_of(name, each) for name, each in saved["layers"].items()}
-    return Plan(layers, saved.get("dense_tokens", 0))
+    tokens = saved.get("dense_tokens", 0)
+    is_whole = isinstance(tokens, float) and tokens.is_integer()  # as pandas writes 512
+    return Plan(layers, int(tokens) if is_whole else tokens)

@@ -158,9 +158,10 @@ LAYER = {"precision": "int8", "served_by": "int8", "time_ms": 1, "error": 0.1, "
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_plan_loads_as_editors_save_it(tmp_path, encoding):
-    text = json.dumps({"format": 1, "layers": {"é": LAYER | {"precision": "INT8"}}}, indent=1)
+    layers = {"é": LAYER | {"precision": "INT8"}}
+    text = json.dumps({"format": 1.0, "dense_tokens": 512.0, "layers": layers}, indent=1)
     (tmp_path / "plan").write_text(f"\n{text}\n\n", encoding, newline="\r\n")
-    assert Plan.load(tmp_path / "plan") == Plan({"é": Trial(**LAYER)})
+    assert Plan.load(tmp_path / "plan") == Plan({"é": Trial(**LAYER)}, 512)
 
 
 @pytest.mark.parametrize(
