@@ -1,6 +1,8 @@
 """What the ops do to their inputs, and ask of them, before the native library sees them."""
 
+import sys
 from collections.abc import Iterator
+from types import FrameType
 
 import torch
 from torch import Tensor
@@ -8,6 +10,7 @@ from torch._C import _functorch
 from torch.autograd import forward_ad
 
 _AUTOCAST = (torch.bfloat16, torch.float16, torch.float32)
+_APPLY = vars(torch.autograd.Function)["apply"].__func__.__code__
 TRANSFORMED = "under the transforms of torch.func"
 
 
@@ -27,6 +30,24 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
         for tensor in tensors:
             if tensor is not None and tensor.requires_grad:
                 return True
+    return False
+
+
+def is_training_without_graph() -> bool:
+    """Whether this is the forward pass of an autograd.Function whose inputs need gradients.
+
+    Every library's reentrant checkpoint is one. Its second pass is exact, so its first must be.
+    """
+    # Only such a pass and inference mode turn this off, so other calls do not walk the stack.
+    if torch.compiler.is_dynamo_compiling() or torch._C._is_fwd_grad_enabled():
+        return False
+    frame: FrameType | None = None if torch.is_inference_mode_enabled() else sys._getframe()
+    while frame is not None:
+        if frame.f_code is _APPLY and any(
+            isinstance(x, Tensor) and x.requires_grad for x in frame.f_locals["args"]
+        ):
+            return True
+        frame = frame.f_back
     return False
 
 

@@ -146,6 +146,29 @@ def test_a_checkpoint_with_gradients_keeps_every_block(machine, is_reentrant):
     assert reference.relative_error(out, exact) < 0.005
 
 
+class OwnCheckpoint(torch.autograd.Function):
+    """The first pass of another library's reentrant checkpoint."""
+
+    @staticmethod
+    def forward(_, function, *inputs):
+        return function(*inputs)
+
+
+@pytest.mark.parametrize("is_patched", [False, True])
+@pytest.mark.parametrize("trains", [False, True])
+def test_any_librarys_checkpoint_keeps_every_block_if_it_trains(machine, is_patched, trains):
+    def attend(*qkv):
+        if not is_patched:
+            return tilewright.attention(*qkv, density=0.2, precision="int8")
+        with tilewright.patch("int8", density=0.2):
+            heads_first = (x.transpose(1, 2) for x in qkv)
+            return functional.scaled_dot_product_attention(*heads_first).transpose(1, 2)
+
+    inputs = machine.randn(3, 1, 1280, 1, 64)
+    out = OwnCheckpoint.apply(attend, *inputs.clone().requires_grad_(trains))
+    assert (reference.relative_error(out, tilewright.attention(*inputs)) < 0.005) == trains
+
+
 def test_a_callable_without_attention_is_said():
     with pytest.raises(RuntimeError, match="no attention"):
         tilewright.choose_precision(lambda: None, max_error=0.1)

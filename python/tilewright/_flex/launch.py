@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tilewright import _inputs, _native, _ops, _training
 from tilewright._flex.translation import Translation
+from tilewright._integrations import limits
 
 _WHOLE = 1 << 30  # the side of a block that stands for no block mask
 
@@ -59,6 +60,9 @@ def launch(
         key, value = (x.expand(q_shape[0], -1, -1, -1) for x in (key, value))
     variant = _native.add_variant(source) if source else "none"
     sides = blocks.sides if blocks else (0, 0)
+    if precision != "exact" and _inputs.is_training_without_graph():
+        limits.check_precision_once(precision)
+        precision = "exact"
     try:
         if not _inputs.needs_gradient(query, key, value):
             return _ops.flex_attention(

@@ -2,7 +2,8 @@
 
 A checkpoint runs its function again in the backward pass, when the patch may have ended. Other
 kernels would then save other tensors, and dropout would drop other weights.
-The reentrant kind first runs it without gradients, where a patch may be less exact.
+The reentrant kind first runs it without gradients, and compiled code cannot tell that from
+inference. So that pass runs under an exact patch.
 """
 
 from collections.abc import Callable

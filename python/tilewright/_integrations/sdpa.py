@@ -186,6 +186,8 @@ def attempt(
         query, key, value = _inputs.autocast(query, key, value)
     if gate.has_chosen_backend():
         return gate.CHOSEN_BACKEND
+    if (precision != "exact" or policy is not None) and _inputs.is_training_without_graph():
+        precision, policy = "exact", None
     try:
         options = (attn_mask is not None, is_causal, scale, enable_gqa, precision)
         if torch.compiler.is_dynamo_compiling():

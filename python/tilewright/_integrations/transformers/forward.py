@@ -78,6 +78,8 @@ def _infer(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
     def attend(precision: str) -> Tensor:
         return _ops.general_attention(q, k, v, **options, precision=precision, may_copy=True)[0]
 
+    if _inputs.is_training_without_graph():
+        return attend("exact")
     if policies.active is None:
         return attend(sdpa.default_precision())
     others = (x for name, x in options.items() if name not in ("scale", "key_mask"))
