@@ -1,7 +1,6 @@
 #include "ops/code_hash.h"
 
 #include <algorithm>
-#include <array>
 
 #include "core/hash.h"
 
@@ -17,11 +16,12 @@ bool is_in_word(char letter) {
 
 // Of what only parts tokens at the start of `text`. A line's end is left to the caller.
 std::size_t gap_length(std::string_view text) {
+  if (text.front() == ' ') return std::min(text.find_first_not_of(' '), text.size());
   if (text.starts_with("//")) return std::min(text.find('\n'), text.size());
   if (text.starts_with("/*"))
     return text.find("*/", 2) == kEnd ? text.size() : text.find("*/", 2) + 2;
   if (text.starts_with("\\\n")) return 2;
-  return text.front() == ' ' || text.front() == '\t' || text.front() == '\r' ? 1 : 0;
+  return text.front() == '\t' || text.front() == '\r' ? 1 : 0;
 }
 
 std::size_t token_length(std::string_view text) {
@@ -33,14 +33,16 @@ std::size_t token_length(std::string_view text) {
     return std::min(end + 1, text.size());
   }
   // Only these can mean something else when their two characters are parted.
-  constexpr std::array<std::string_view, 7> kPairs{"++", "--", "&&", "::", "##", "<<", "->"};
-  return std::ranges::count(kPairs, text.substr(0, 2)) != 0 ? 2 : 1;
+  constexpr std::string_view kDoubled = "+-&:#<";
+  const bool is_doubled = text.size() > 1 && text[1] == first && kDoubled.find(first) != kEnd;
+  return is_doubled || text.starts_with("->") ? 2 : 1;
 }
 
 }  // namespace
 
 std::string code_hash(std::string_view source) {
   std::string tokens;
+  tokens.reserve(source.size());
   std::size_t directive = kEnd;  // where the one that is open starts in `tokens`
   std::size_t count = 0;         // of its tokens
   while (!source.empty()) {

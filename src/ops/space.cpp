@@ -166,6 +166,20 @@ std::vector<Space::Expression> read_section(const Field& root, std::string_view 
   return expressions;
 }
 
+std::vector<std::size_t> depths_of(const std::vector<Space::Expression>& derived) {
+  std::map<std::string, std::size_t> by_name;
+  std::vector<std::size_t> depths;
+  for (const Space::Expression& value : derived) {
+    std::size_t depth = 0;
+    for (const std::string& token : tokens_of(value.sql)) {
+      if (const auto used = by_name.find(token); used != by_name.end())
+        depth = std::max(depth, used->second + 1);
+    }
+    depths.push_back(by_name[value.name] = depth);
+  }
+  return depths;
+}
+
 // SQL writes a derived value out wherever it is used, so a chain of them can grow exponentially.
 void check_expansion(const Space& space, const std::vector<Space::Expression>& preferences) {
   Parameters lengths;
@@ -216,6 +230,7 @@ Space Space::read(const Field& root, const std::string& origin) {
   }
   space.derived_ = read_section(root, "derived");
   for (const Expression& value : space.derived_) checked_name(value.name, "'derived'");
+  space.depths_ = depths_of(space.derived_);
   space.constraints_ = read_section(root, "constraints");
   space.preferences_ = read_section(root, "preferences");
   check_expansion(space, space.preferences_);
@@ -379,11 +394,16 @@ std::string Space::relation(const std::string& grid, const Parameters& facts,
   std::string steps = "step0 AS (SELECT * FROM (SELECT 0 AS _";
   for (const auto& [name, value] : facts) steps += fmt::format(", {} AS {}", value, name);
   steps += ")" + grid + ")";
+  // Preparing takes the square of the steps, so values that need nothing of each other share one.
+  std::vector<std::string> added;
   for (std::size_t i = 0; i < derived_count; ++i) {
-    steps += fmt::format(", step{} AS (SELECT *, {} AS {} FROM step{})", i + 1, derived_[i].sql,
-                         derived_[i].name, i);
+    added.resize(std::max(added.size(), depths_[i] + 1));
+    added[depths_[i]] += fmt::format(", {} AS {}", derived_[i].sql, derived_[i].name);
   }
-  return fmt::format("(WITH {} SELECT * FROM step{})", steps, derived_count);
+  for (std::size_t i = 0; i < added.size(); ++i) {
+    steps += fmt::format(", step{} AS (SELECT *{} FROM step{})", i + 1, added[i], i);
+  }
+  return fmt::format("(WITH {} SELECT * FROM step{})", steps, added.size());
 }
 
 // What follows FROM in a query of the grid's legal points.

@@ -99,6 +99,7 @@ class Space {
   std::string origin_;
   std::vector<Axis> axes_;
   std::vector<Expression> derived_;
+  std::vector<std::size_t> depths_;  // of the longest chain of derived values that each one uses
   std::vector<Expression> constraints_;
   std::vector<Expression> preferences_;
 };

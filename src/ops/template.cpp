@@ -30,11 +30,13 @@ EmbeddedFile find_file(EmbeddedFiles files, std::string_view path) {
 void add_with_includes(std::string_view path, std::vector<EmbeddedFile>& files) {
   if (std::ranges::count(files, path, &EmbeddedFile::path) > 0) return;
   files.push_back(find_file(kernel_files(), path));
-  constexpr std::string_view kInclude = "\n#include \"";
+  // A search that began with the line break would stop at every line.
+  constexpr std::string_view kInclude = "#include \"";
   std::string_view rest = files.back().text;
   for (std::size_t at = 0; (at = rest.find(kInclude)) != std::string_view::npos;) {
+    const bool starts_line = at > 0 && rest[at - 1] == '\n';
     rest.remove_prefix(at + kInclude.size());
-    add_with_includes(rest.substr(0, rest.find('"')), files);
+    if (starts_line) add_with_includes(rest.substr(0, rest.find('"')), files);
   }
 }
 
