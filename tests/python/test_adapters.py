@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import tilewright
 from reference import relative_error
@@ -45,7 +46,8 @@ def test_lora_gives_stocks_output_and_gradients(machine, make, targets, use_dora
         out = model(**inputs)[0]
         return out, torch.cat([x.flatten() for x in torch.autograd.grad(out, weights, d_out)])
 
-    expected = step()
+    with sdpa_kernel(SDPBackend.MATH):
+        expected = step()
     with tilewright.patch():
         out, gradients = step()
     assert relative_error(out, expected[0]) < 0.01
