@@ -75,6 +75,13 @@ TEST_F(Serving, ASmallBatchPlansForItself) {
     expect_reference(candidates, problem, with_lengths(problem, lengths));
 }
 
+TEST_F(Serving, AnOwnPlanTakesMoreSequencesThanAWarpHasLanes) {
+  const std::string keys =
+      "batch=100 seq_len=1 kv_len=600 heads=2 kv_heads=1 head_dim=32 kv_lens=1";
+  expect_right(keys);
+  expect_right(keys + " deterministic=1");
+}
+
 TEST_F(Serving, AStepMayMixPromptsAndDecoding) {
   expect_right(
       "batch=5 seq_len=90 kv_len=1200 heads=4 kv_heads=2 head_dim=32 causal=1 packed=1 "
@@ -134,6 +141,7 @@ TEST_F(Serving, LatentAttentionReadsItsValuesFromTheKeys) {
   expect_right(latent + "batch=3 seq_len=2 kv_len=400 heads=8 causal=1 page_size=16 dtype=fp16");
   expect_right(latent + "batch=2 seq_len=1 kv_len=130 heads=128 page_size=16 lse=1");
   expect_right(latent + "batch=2 seq_len=1 kv_len=100 heads=4 fp8_cache=1");
+  expect_right("seq_len=2 kv_len=300 heads=64 kv_heads=1 head_dim=384 shared_kv=1 kv_lens=1");
   expect_right("seq_len=20 kv_len=99 heads=2 head_dim=96 head_dim_v=64 shared_kv=1 mask=additive");
 }
 

@@ -31,8 +31,15 @@ DEVICE void prefetch_first_keys(const AttentionParameters& p) {
   }
 }
 
+// All else waits for them.
+DEVICE void prefetch_lengths(const AttentionParameters& p) {
+  if (const int batch = 8 * threadIdx.x; kKvLens && blockIdx.x < 8 && batch < p.batch)
+    prefetch_to_l2(reinterpret_cast<const char*>(p.kv_lens + batch));
+}
+
 extern "C" __global__ __launch_bounds__(kThreads, 1) void attention(
     const __grid_constant__ AttentionParameters p) {
+  prefetch_lengths(p);
   prefetch_first_keys(p);
   wait_for_earlier_kernels();
   // CTAs that arrive early wait on the SMs, which saves their launch but can crowd some of them.

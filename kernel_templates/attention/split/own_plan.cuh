@@ -15,12 +15,15 @@ struct PartsAndSlots {
   }
 };
 
-// The sum of `term` over the row tiles, which the lanes take in turn.
+// The lanes take the row tiles in turn, and keep what they find: the CTA waits for each load here.
+constexpr int kTurnsOfLane = SplitParameters::kMostOwnRowTiles / 32;
+using LaneRows = PlannedRows[kTurnsOfLane];
+
 template <class Value, class Term>
-DEVICE Value sum_over_row_tiles(const WorkParameters& p, Term term) {
+DEVICE Value sum_over_row_tiles(const LaneRows& measured, Term term) {
   Value sum = 0;
-#pragma unroll 1
-  for (int i = lane_index(); i < row_tile_count(p); i += 32) sum += term(measure_row_tile(p, i));
+#pragma unroll
+  for (const PlannedRows& of : measured) sum += term(of);
 #pragma unroll
   for (int distance = 1; distance < 32; distance *= 2)
     sum += __shfl_xor_sync(kWholeWarp, sum, distance);
@@ -31,32 +34,41 @@ DEVICE Value sum_over_row_tiles(const WorkParameters& p, Term term) {
 DEVICE void plan_own_parts(const WorkParameters& p) {
   const SplitParameters& split = p.split;
   const int count = row_tile_count(p), gang = split.gang.quotient(PartCursor::worker());
+  LaneRows measured = {};
+#pragma unroll
+  for (int turn = 0; turn < kTurnsOfLane; ++turn) {
+    if (const int i = 32 * turn + lane_index(); i < count) measured[turn] = measure_row_tile(p, i);
+  }
   float parts_of_block = 0;
   if constexpr (!kDeterministic) {
     const float blocks =
-        sum_over_row_tiles<float>(p, [](const PlannedRows& of) { return of.blocks; });
+        sum_over_row_tiles<float>(measured, [](const PlannedRows& of) { return of.blocks; });
     parts_of_block = __fdividef(split.gangs - count, blocks + 1);
   }
   const auto parts_of = [&](const PlannedRows& of) {
     const int fair = min(1 + int(of.blocks * parts_of_block), max(of.blocks / kGrain, 1));
     return of.rows <= 0 ? 0 : kDeterministic ? own_parts(of) : fair;
   };
-  const int all_parts = sum_over_row_tiles<int>(p, parts_of);
+  const int all_parts = sum_over_row_tiles<int>(measured, parts_of);
   if (lane_index() == 0 && gang >= all_parts)
     split.planned[gang].coord.row_tile = PlannedPart::kNone;
 
   PartsAndSlots before{};
-#pragma unroll 1
-  for (int i = lane_index(); i - lane_index() < count; i += 32) {
-    const PlannedRows of = i < count ? measure_row_tile(p, i) : PlannedRows{};
+#pragma unroll
+  for (int turn = 0; turn < kTurnsOfLane; ++turn) {
+    if (32 * turn >= count) break;
+    const int i = 32 * turn + lane_index();
+    const PlannedRows& of = measured[turn];
     const int parts = parts_of(of), stride = parts > 1 ? of.rows * split.gang.value : 0;
     const PartsAndSlots after = before + scan_warp(PartsAndSlots{parts, parts * stride});
     const int first = after.parts - parts, first_slot = after.slots - parts * stride;
     const TileCoord at = coord_of_row_tile(p, i);
     if (gang == 0 && i < count) split.merges[i] = {at, {first_slot, after.slots}};
+    // Only a deterministic call can have more parts than gangs.
+    int part = gang - (kDeterministic ? u32(first) % split.gangs : first);
+    if (part < 0) part += split.gangs;
 #pragma unroll 1
-    for (int part = u32(gang + split.gangs - first % split.gangs) % split.gangs; part < parts;
-         part += split.gangs) {
+    for (; part < parts; part += split.gangs) {
       const int next = first + part + split.gangs;
       split.planned[first + part] = {at, part_of(of, part, parts),
                                      parts > 1 ? first_slot + part * stride : PlannedPart::kNone,
