@@ -118,7 +118,8 @@ double wide_clocks(const Shape& shape, const Config& config, const Gpu& gpu) {
                                work.bytes / memory_bytes_of(gpu));
   const double slowdown = 1 + 16.0 / config.at("keys") - 0.02 * config.at("stages") -
                           0.0005 * config.at("held_steps") + 0.01 * (config.at("cluster") - 1) -
-                          0.01 * setting(config, "prefetches", 0);
+                          0.01 * setting(config, "prefetches", 0) -
+                          0.04 * setting(config, "defers", 0);
   return (kLaunch + busy / std::max(gpu.sm_count, 2)) * slowdown * 0.8;
 }
 

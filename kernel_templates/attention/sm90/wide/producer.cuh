@@ -38,23 +38,19 @@ class BlockLoader {
       }
     }
     // A CTA must outlive the other's arrivals at its barriers.
-    for (int i = 0; kClusterSize > 1 && i < kStages; ++i, next_.advance())
-      shared_.emptied[next_.stage].wait(next_.phase);
+    for (int i = 0; kClusterSize > 1 && i < kStages; ++i, next_.advance()) {
+#pragma unroll
+      for (int piece = 0; piece < kPieces; ++piece) {
+        if (panels_of(piece) > 0) shared_.pieces[piece].empty[next_.stage].wait(next_.phase);
+      }
+    }
   }
 
  private:
   static constexpr int kBoxes = kTileN / kBoxKeys / kClusterSize;  // of this CTA
-  static constexpr int kPanels = kKeyPanels + (kSharedKv ? 0 : ceil_div(kHeadDimV, kPanelChannels));
 
   static DEVICE int box() { return cluster_rank() * kBoxes + (kBoxes > 1 ? lane_index() : 0); }
   static DEVICE bool has_box() { return kBoxes > 1 ? lane_index() < kBoxes : elect(); }
-  static DEVICE constexpr int piece_of(int panel) {
-    return panel < kKeyPanels ? panel / kPiecePanels : kKeyPieces;
-  }
-  static DEVICE constexpr int panels_of(int piece) {
-    return piece < kKeyPieces ? min(kPiecePanels, kKeyPanels - piece * kPiecePanels)
-                              : kPanels - kKeyPanels;
-  }
   DEVICE const TensorMap& map_of(int panel) const {
     return panel < kKeyPanels ? parameters_.k : parameters_.v;
   }
@@ -81,28 +77,30 @@ class BlockLoader {
     const bool has_strays = kHasStraySlots && (readable.begin > 0 || readable.end < kTileN);
     BlockTile& block = shared_.blocks[next_.stage];
     Barrier& strays_landed = shared_.strays_landed[next_.stage];
-    auto& landed = shared_.landed[next_.stage];
-    shared_.emptied[next_.stage].wait(next_.phase);
-    if (elect()) {
-      if (has_strays) strays_landed.arrive_expecting(kPanels * block.kPanelBytes);
+    if (has_strays && elect()) strays_landed.arrive_expecting(kPanels * block.kPanelBytes);
 #pragma unroll
-      for (int piece = 0; piece < kPieces && !has_strays; ++piece)
-        landed[piece].arrive_expecting(panels_of(piece) * block.kPanelBytes);
-    }
-    __syncwarp();
-    if (has_box()) {
-#pragma unroll
-      for (int panel = 0; panel < kPanels; ++panel) {
-        load_box<kClusterSize>(block.panels[panel] + box() * kBoxKeys * kPanelRowBytes,
-                               has_strays ? strays_landed : landed[piece_of(panel)], map_of(panel),
-                               channel_of(panel), at, Reuse::often);
-      }
+    for (int piece = 0; piece < kPieces; ++piece) {
+      if (panels_of(piece) == 0) continue;
+      Barrier& full = shared_.pieces[piece].full[next_.stage];
+      shared_.pieces[piece].empty[next_.stage].wait(next_.phase);
+      if (!has_strays && elect()) full.arrive_expecting(panels_of(piece) * block.kPanelBytes);
+      __syncwarp();
+      if (has_box()) load_piece(piece, block, has_strays ? strays_landed : full, at);
     }
     if (!has_strays) return;
     strays_landed.wait(strays_phases_ >> next_.stage & 1);
     strays_phases_ ^= 1 << next_.stage;
     clear_rows_outside(block, readable);
-    if (lane_index() < kPieces) landed[lane_index()].arrive();
+    if (lane_index() < kPieces) shared_.pieces[lane_index()].full[next_.stage].arrive();
+  }
+
+  DEVICE void load_piece(int piece, BlockTile& block, Barrier& full, TmaCoord at) const {
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) {
+      if (piece_of(panel) != piece) continue;
+      load_box<kClusterSize>(block.panels[panel] + box() * kBoxKeys * kPanelRowBytes, full,
+                             map_of(panel), channel_of(panel), at, Reuse::often);
+    }
   }
 
   SharedStorage& shared_;

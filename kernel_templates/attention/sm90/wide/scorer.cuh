@@ -42,6 +42,7 @@ class WideScorer {
     for (int position = tile.kv_blocks.begin(); position < tile.kv_blocks.end(); ++position) {
       Scores scores;
       multiply(scores, held);
+      if (position != tile.kv_blocks.begin()) let_late_product_start();
       if (position == tile.kv_blocks.end() - 1) shared_.query_slot.consumer_release<1>(queries_at_);
       Weights16 weights;
       scorer_.prepare(scores, p_, tile, first_row(tile), position);
@@ -56,34 +57,43 @@ class WideScorer {
       });
       block_.advance();
     }
+    let_late_product_start();
     queries_at_.advance();
+  }
+
+  DEVICE void let_late_product_start() const {
+    if (kDefers && lane_index() == 0) shared_.next_scored.arrive();
   }
 
   DEVICE u32 own_rows(const void* tile) const {
     return shared_address(tile) + warp_ * kStagingBytes;
   }
 
+  // Piece by piece, as they land.
   DEVICE void multiply(Scores& scores, const HeldQueries& held) const {
-    constexpr int kPieceSteps = 4 * kPiecePanels;
     const Descriptor queries = Descriptor::of(&shared_.queries, 0);
     const Descriptor keys = Descriptor::of(shared_.blocks, block_.stage);
+    bool adds = false;
 #pragma unroll
-    for (int step = 0; step < kHeadDimQkPadded / 16; ++step) {
-      if (step % kPieceSteps == 0) {
-        shared_.landed[block_.stage][step / kPieceSteps].wait(block_.phase);
-        wgmma_fence();
-      }
-      const Descriptor these_keys = keys.plus(at_step<kTileN>(0, step));
-      if (step < kHeldSteps) {
-        wgmma<kElement, false>(scores, held[min(step, max(kHeldSteps - 1, 0))], these_keys,
-                               step > 0);
-      } else {
-        wgmma<kElement, false>(scores, queries.plus(at_step<kTileM>(0, step)), these_keys,
-                               step > 0);
+    for (int piece = 0; piece < (kSharedKv ? kPieces : 1); ++piece) {
+      if (panels_of(piece) == 0) continue;
+      shared_.pieces[piece].consumer_wait(block_);
+      wgmma_fence();
+#pragma unroll
+      for (int step = 0; step < kHeadDimQkPadded / 16; ++step) {
+        if (piece_of(16 * step / kPanelChannels) != piece) continue;
+        const Descriptor these_keys = keys.plus(at_step<kTileN>(0, step));
+        if (step < kHeldSteps) {
+          wgmma<kElement, false>(scores, held[min(step, max(kHeldSteps - 1, 0))], these_keys, adds);
+        } else {
+          wgmma<kElement, false>(scores, queries.plus(at_step<kTileM>(0, step)), these_keys, adds);
+        }
+        adds = true;
       }
     }
     wgmma_commit();
     wgmma_wait<0>(scores);
+    if (panels_of(kOnlyKeys) > 0) shared_.pieces[kOnlyKeys].consumer_release<kClusterSize>(block_);
   }
 
   DEVICE void finish(const WorkTile& tile, const Softmax& softmax, int slot) {

@@ -9,16 +9,34 @@ namespace tilewright::kernel {
 
 static_assert(kSlices == 2 && kTileM == 64 && kThreads == 512);
 
-// A block lands in pieces, so that Q·K can start on the first.
-constexpr int kKeyPanels = ceil_div(kHeadDimQk, kPanelChannels);
-constexpr int kPiecePanels = ceil_div(kKeyPanels, 3);
-constexpr int kKeyPieces = ceil_div(kKeyPanels, kPiecePanels), kPieces = kKeyPieces + !kSharedKv;
+// Whether the late half of P·V waits for the next block's Q·K. It then runs beside that block's
+// softmax, when the tensor cores would be idle, but holds its values for longer.
+constexpr bool kDefers = TW_DEFERS;
 
 // A block's keys and then its values, unless they are the same. Both slices are whole.
+constexpr int kKeyPanels = ceil_div(kHeadDimQk, kPanelChannels);
 constexpr int kFirstValuePanel = kSharedKv ? 0 : kKeyPanels;
-constexpr int kBlockChannels =
-    max(kKeyPanels * kPanelChannels, kFirstValuePanel* kPanelChannels + kSlices * kOwnChannels);
-using BlockTile = SharedTile<kTileN, kBlockChannels>;
+constexpr int kPanels = max(kKeyPanels, kFirstValuePanel + ceil_div(kHeadDimV, kPanelChannels));
+constexpr int kSlicePanels = kOwnChannels / kPanelChannels;
+using BlockTile =
+    SharedTile<kTileN, max(kKeyPanels, kFirstValuePanel + kSlices * kSlicePanels) * kPanelChannels>;
+
+// Shared memory holds too few blocks to wait for a whole one. So a block is three pieces, by the
+// last product that reads them, and each is loaded anew as soon as that product ends.
+enum Piece { kOnlyKeys, kEarlyValues, kLateValues, kPieces };
+constexpr int kEarlyPanels = 2;  // of each slice
+
+DEVICE constexpr int piece_of(int panel) {
+  const int value = panel - kFirstValuePanel;
+  if (value < 0 || value >= kSlices * kSlicePanels) return kOnlyKeys;
+  return value % kSlicePanels < kEarlyPanels ? kEarlyValues : kLateValues;
+}
+
+DEVICE constexpr int panels_of(int piece) {
+  int count = 0;
+  for (int panel = 0; panel < kPanels; ++panel) count += piece_of(panel) == piece;
+  return count;
+}
 
 struct SharedStorage {
   SharedTile<kTileM, kHeadDimQk> queries;
@@ -26,19 +44,22 @@ struct SharedStorage {
 
   // The scorers' message: a block's weights, with the factors on what the rows have summed before.
   // After a tile's last block comes one with the factors alone, which finish the rows.
+  // The output then passes through the weights' place.
   SharedTile<kTileM, kTileN> weights;
   float factors[kTileM];
 
   FullEmptyBarriers<1> query_slot, message;
-  Barrier landed[kStages][kPieces], emptied[kStages], strays_landed[kStages];
+  FullEmptyBarriers<kStages> pieces[kPieces];
+  Barrier strays_landed[kStages];
+  Barrier next_scored;  // the Q·K after a message's is done, or its tile has no more
 
   DEVICE void init() {
     query_slot.init(4);
     message.full[0].init(4), message.empty[0].init(4 * kSlices);
-    for (int stage = 0; stage < kStages; ++stage) {
-      for (Barrier& piece : landed[stage]) piece.init(1);
-      emptied[stage].init(4 * kSlices * kClusterSize), strays_landed[stage].init(1);
-    }
+    for (int piece = 0; piece < kPieces; ++piece)
+      pieces[piece].init(4 * kClusterSize * (piece == kOnlyKeys ? 1 : kSlices));
+    for (Barrier& each : strays_landed) each.init(1);
+    next_scored.init(4);
   }
 };
 // The slabs of a dense mask follow it.

@@ -19,8 +19,8 @@ class WideSummer {
       for (int left = blocks.end() - blocks.begin(); is_uniformly(left > 0); --left)
         add_block(output);
       receive(output);
-      release_message();
       store(output, at);
+      release_message();
     }
   }
 
@@ -40,53 +40,77 @@ class WideSummer {
     message_.advance();
   }
 
-  DEVICE void add_block(Output& output) {
-    // ptxas fits each product into the registers that a thread starts with, so a step takes two.
-    constexpr int kFirst = 128;
-    const int first_panel = kFirstValuePanel + slice_ * (kOwnChannels / kPanelChannels);
+  template <int kChannels>
+  DEVICE void multiply(Accumulator<kChannels>& sums, int first_panel) const {
+    const int panel = kFirstValuePanel + slice_ * kSlicePanels + first_panel;
     const Descriptor weights = Descriptor::of(&shared_.weights, 0);
     const Descriptor values =
-        Descriptor::of(shared_.blocks, block_.stage).plus(first_panel * BlockTile::kPanelBytes);
-    receive(output);
-    shared_.landed[block_.stage][kPieces - 1].wait(block_.phase);
-    fence_operand(output);
-    wgmma_fence();
+        Descriptor::of(shared_.blocks, block_.stage).plus(panel * BlockTile::kPanelBytes);
 #pragma unroll
     for (int step = 0; step < kTileN / 16; ++step) {
-      const Descriptor left = weights.plus(at_step<kTileM>(0, step));
-      const Descriptor right = values.plus(step * 16 * kPanelRowBytes);
-      wgmma<kElement, true>(reinterpret_cast<Accumulator<kFirst>&>(output), left, right, true);
-      wgmma<kElement, true>(
-          reinterpret_cast<Accumulator<kOwnChannels - kFirst>&>(output[kFirst / 2]), left,
-          right.plus(kFirst / kPanelChannels * BlockTile::kPanelBytes), true);
+      wgmma<kElement, true>(sums, weights.plus(at_step<kTileM>(0, step)),
+                            values.plus(step * 16 * kPanelRowBytes), true);
     }
     wgmma_commit();
-    wgmma_wait<0>(output);
-    Barrier& emptied = shared_.emptied[block_.stage];
-    if (lane_index() < kClusterSize)
-      kClusterSize > 1 ? emptied.arrive_at(lane_index()) : emptied.arrive();
+  }
+
+  // Even without the pieces, a slice would take two products: ptxas fits each into the registers
+  // that a thread starts with.
+  DEVICE void add_block(Output& output) {
+    constexpr int kEarly = kEarlyPanels * kPanelChannels, kLate = kOwnChannels - kEarly;
+    auto& early = reinterpret_cast<Accumulator<kEarly>&>(output);
+    auto& late = reinterpret_cast<Accumulator<kLate>&>(output[kEarly / 2]);
+    receive(output);
+    shared_.pieces[kEarlyValues].consumer_wait(block_);
+    shared_.pieces[kLateValues].consumer_wait(block_);
+    fence_operand(output);
+    wgmma_fence();
+    multiply<kEarly>(early, 0);
+    if (!kDefers) multiply<kLate>(late, kEarlyPanels);
+    wgmma_wait<kDefers ? 0 : 1>(early);
+    shared_.pieces[kEarlyValues].consumer_release<kClusterSize>(block_);
+    if (kDefers) {
+      shared_.next_scored.wait(scored_phase_);
+      scored_phase_ ^= 1;
+      wgmma_fence();
+      multiply<kLate>(late, kEarlyPanels);
+    }
+    wgmma_wait<0>(late);
+    shared_.pieces[kLateValues].consumer_release<kClusterSize>(block_);
     release_message();
     block_.advance();
   }
 
-  // Shared memory has no room to stage the rows.
   DEVICE void store(const Output& output, PartCursor at) const {
     const WorkTile tile(p_, WorkTile::coord_of(p_, at));
     const int within = first_row_of_warp(tile, warp_) - tile.first_row, rows = tile.rows() - within;
     if (const int slot = at.slot(p_, tile.rows()); slot >= 0)
       return store_outputs(output, p_.split, slot + within, rows, slice_);
+    store_whole(output, tile, first_row_of_warp(tile, warp_));
+  }
+
+  // Stores of half a sector would take a tenth of a decode's time. So 32 channels at a time pass
+  // through shared memory, where the two slices' warps share each row.
+  DEVICE void store_whole(const Output& output, const WorkTile& tile, int first_row) const {
+    const u32 staging = shared_address(&shared_.weights) + warp_ * kStagingBytes;
+    const int chunk = lane_index() % 4, own_channel = slice_ * kOwnChannels + 8 * chunk;
+    char* const rows[2] = {tile.address(p_.out, first_row + row_of_half(0)),
+                           tile.address(p_.out, first_row + row_of_half(1))};
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (row_of_half(half) >= rows) continue;
-      const int first = slice_ * kOwnChannels;
-      char* to = tile.address(p_.out, tile.first_row + within + row_of_half(half)) +
-                 2 * (first + lane_column());
+    for (int first = 0; first < kOwnChannels; first += 32) {
+      Operand<32> pairs;
+      narrow<kElement>(reinterpret_cast<const Accumulator<32>&>(output[first / 2]), pairs);
+      store_operand(staging, 2 * slice_, pairs[0]);
+      store_operand(staging, 2 * slice_ + 1, pairs[1]);
+      __syncwarp();
 #pragma unroll
-      for (int i = 2 * half; i < kOwnChannels / 2; i += 4) {
-        if (kSlices * kOwnChannels == kHeadDimV || first + column_of(i) < kHeadDimV)
-          *reinterpret_cast<u32*>(to + 2 * column_of(i)) =
-              narrow<kElement>(output[i], output[i + 1]);
+      for (int half = 0; half < 2; ++half) {
+        const int row = row_of_half(half), channel = own_channel + first;
+        store_chunk_if(first_row + row < tile.rows_end && channel < kHeadDimV,
+                       rows[half] + 2 * channel,
+                       load_shared_chunk(staging + swizzled(row, 4 * slice_ + chunk)));
       }
+      __syncwarp();
     }
   }
 
@@ -95,6 +119,7 @@ class WideSummer {
   const int warp_, slice_;
   PipelineState<1> message_;
   PipelineState<kStages> block_;
+  u32 scored_phase_ = 0;
 };
 
 }  // namespace tilewright::kernel
