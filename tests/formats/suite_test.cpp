@@ -32,7 +32,7 @@ TEST(Suite, TheShippedOnesAreWhole) {
                                     {"masks", 9},
                                     {"norms", 10},
                                     {"rotary", 24},
-                                    {"serving", 14},
+                                    {"serving", 17},
                                     {"sparse", 3},
                                     {"training", 28},
                                     {"video", 1}}));

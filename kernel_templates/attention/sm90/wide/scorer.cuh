@@ -41,8 +41,7 @@ class WideScorer {
 
     for (int position = tile.kv_blocks.begin(); position < tile.kv_blocks.end(); ++position) {
       Scores scores;
-      multiply(scores, held);
-      if (position != tile.kv_blocks.begin()) let_late_product_start();
+      multiply(scores, held, position != tile.kv_blocks.begin());
       if (position == tile.kv_blocks.end() - 1) shared_.query_slot.consumer_release<1>(queries_at_);
       Weights16 weights;
       scorer_.prepare(scores, p_, tile, first_row(tile), position);
@@ -69,29 +68,33 @@ class WideScorer {
     return shared_address(tile) + warp_ * kStagingBytes;
   }
 
-  // Piece by piece, as they land.
-  DEVICE void multiply(Scores& scores, const HeldQueries& held) const {
+  // Piece by piece, as they land. The last few steps hide the start of a deferred product.
+  DEVICE void multiply(Scores& scores, const HeldQueries& held, bool follows_block) const {
+    constexpr int kSteps = kHeadDimQkPadded / 16, kLastSteps = 4;
     const Descriptor queries = Descriptor::of(&shared_.queries, 0);
     const Descriptor keys = Descriptor::of(shared_.blocks, block_.stage);
-    bool adds = false;
+    int done = 0;
 #pragma unroll
     for (int piece = 0; piece < (kSharedKv ? kPieces : 1); ++piece) {
       if (panels_of(piece) == 0) continue;
       shared_.pieces[piece].consumer_wait(block_);
       wgmma_fence();
 #pragma unroll
-      for (int step = 0; step < kHeadDimQkPadded / 16; ++step) {
+      for (int step = 0; step < kSteps; ++step) {
         if (piece_of(16 * step / kPanelChannels) != piece) continue;
+        const bool adds = done > 0;
         const Descriptor these_keys = keys.plus(at_step<kTileN>(0, step));
         if (step < kHeldSteps) {
           wgmma<kElement, false>(scores, held[min(step, max(kHeldSteps - 1, 0))], these_keys, adds);
         } else {
           wgmma<kElement, false>(scores, queries.plus(at_step<kTileM>(0, step)), these_keys, adds);
         }
-        adds = true;
+        if (++done == kSteps - kLastSteps && kDefers) wgmma_commit();
       }
     }
     wgmma_commit();
+    // This wait must not name the scores, which the last steps still write.
+    if (kDefers && follows_block) wgmma_wait<1>(done), let_late_product_start();
     wgmma_wait<0>(scores);
     if (panels_of(kOnlyKeys) > 0) shared_.pieces[kOnlyKeys].consumer_release<kClusterSize>(block_);
   }

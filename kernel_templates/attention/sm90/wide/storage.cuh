@@ -2,16 +2,13 @@
 #pragma once
 
 #include "attention/sm90/coords.cuh"
+#include "attention/sm90/wide/config.cuh"
 #include "common/tile/pipeline.cuh"
 #include "common/tile/tma_tile.cuh"
 
 namespace tilewright::kernel {
 
 static_assert(kSlices == 2 && kTileM == 64 && kThreads == 512);
-
-// Whether the late half of P·V waits for the next block's Q·K. It then runs beside that block's
-// softmax, when the tensor cores would be idle, but holds its values for longer.
-constexpr bool kDefers = TW_DEFERS;
 
 // A block's keys and then its values, unless they are the same. Both slices are whole.
 constexpr int kKeyPanels = ceil_div(kHeadDimQk, kPanelChannels);
@@ -51,7 +48,7 @@ struct SharedStorage {
   FullEmptyBarriers<1> query_slot, message;
   FullEmptyBarriers<kStages> pieces[kPieces];
   Barrier strays_landed[kStages];
-  Barrier next_scored;  // the Q·K after a message's is done, or its tile has no more
+  Barrier next_scored;  // the Q·K after a message's is nearly done, or its tile has no more
 
   DEVICE void init() {
     query_slot.init(4);
