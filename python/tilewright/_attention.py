@@ -208,7 +208,7 @@ def attention(
             mask = mask.float()
     if density is not None or dense_tokens != 0:
         _check_density(density, dense_tokens, block_mask)
-    if (precision != "exact" or density is not None) and _inputs.is_training_without_graph():
+    if (precision != "exact" or density is not None) and _inputs.is_within_training_function():
         limits.check_precision_once(precision)
         precision, density = "exact", None
     deterministic = deterministic or torch.are_deterministic_algorithms_enabled()

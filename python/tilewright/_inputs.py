@@ -3,14 +3,15 @@
 import sys
 from collections.abc import Iterator
 from types import FrameType
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch._C import _functorch
 from torch.autograd import forward_ad
+from torch.autograd.function import BackwardCFunction
 
 _AUTOCAST = (torch.bfloat16, torch.float16, torch.float32)
-_APPLY = vars(torch.autograd.Function)["apply"].__func__.__code__
 TRANSFORMED = "under the transforms of torch.func"
 
 
@@ -33,22 +34,33 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return False
 
 
-def is_training_without_graph() -> bool:
-    """Whether this is the forward pass of an autograd.Function whose inputs need gradients.
-
-    Every library's reentrant checkpoint is one. Its second pass is exact, so its first must be.
-    """
-    # Only such a pass and inference mode turn this off, so other calls do not walk the stack.
-    if torch.compiler.is_dynamo_compiling() or torch._C._is_fwd_grad_enabled():
-        return False
-    frame: FrameType | None = None if torch.is_inference_mode_enabled() else sys._getframe()
+def _running_functions() -> Iterator[Any]:
+    """The contexts of the autograd.Functions that this call is within."""
+    frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if frame.f_code is _APPLY and any(
-            isinstance(x, Tensor) and x.requires_grad for x in frame.f_locals["args"]
-        ):
-            return True
+        if frame.f_code.co_argcount > 0:
+            first = frame.f_locals.get(frame.f_code.co_varnames[0])
+            if issubclass(type(first), BackwardCFunction):
+                yield first
         frame = frame.f_back
-    return False
+
+
+def is_within_training_function() -> bool:
+    """Whether this is either pass of an autograd.Function that is part of a graph.
+
+    Every library's reentrant checkpoint is one. It runs its function without gradients and then
+    with them, and the two runs must agree.
+    """
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    # A Function's forward pass turns this off, so other calls need not walk the stack.
+    if not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()):
+        training = [ctx for ctx in _running_functions() if ctx.next_functions]
+        for ctx in training:
+            ctx.tilewright_ran_exactly = True
+        return bool(training)
+    is_backward = torch._C._current_graph_task_id() >= 0
+    return is_backward and any(hasattr(x, "tilewright_ran_exactly") for x in _running_functions())
 
 
 def _layers(tensor: Tensor) -> Iterator[Tensor]:

@@ -165,8 +165,22 @@ def test_any_librarys_checkpoint_keeps_every_block_if_it_trains(machine, is_patc
             return functional.scaled_dot_product_attention(*heads_first).transpose(1, 2)
 
     inputs = machine.randn(3, 1, 1280, 1, 64)
-    out = OwnCheckpoint.apply(attend, *inputs.clone().requires_grad_(trains))
+    with torch.set_grad_enabled(trains):
+        out = OwnCheckpoint.apply(attend, *map(nn.Parameter, inputs))
     assert (reference.relative_error(out, tilewright.attention(*inputs)) < 0.005) == trains
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpoints_passes_agree_where_attention_is_frozen(machine, is_reentrant):
+    inputs = machine.randn(3, 1, 1280, 1, 64)
+    gain = torch.ones_like(inputs[0], requires_grad=True)
+
+    def scaled(gain):
+        return gain * tilewright.attention(*inputs, density=0.2, precision="int8")
+
+    out = checkpoint(scaled, gain, use_reentrant=is_reentrant)
+    out.sum().backward()
+    assert torch.equal(gain.grad, out)
 
 
 def test_a_callable_without_attention_is_said():

@@ -60,7 +60,7 @@ def launch(
         key, value = (x.expand(q_shape[0], -1, -1, -1) for x in (key, value))
     variant = _native.add_variant(source) if source else "none"
     sides = blocks.sides if blocks else (0, 0)
-    if precision != "exact" and _inputs.is_training_without_graph():
+    if precision != "exact" and _inputs.is_within_training_function():
         limits.check_precision_once(precision)
         precision = "exact"
     try:

@@ -186,7 +186,7 @@ def attempt(
         query, key, value = _inputs.autocast(query, key, value)
     if gate.has_chosen_backend():
         return gate.CHOSEN_BACKEND
-    if (precision != "exact" or policy is not None) and _inputs.is_training_without_graph():
+    if (precision != "exact" or policy is not None) and _inputs.is_within_training_function():
         precision, policy = "exact", None
     try:
         options = (attn_mask is not None, is_causal, scale, enable_gqa, precision)

@@ -78,7 +78,7 @@ def _infer(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
     def attend(precision: str) -> Tensor:
         return _ops.general_attention(q, k, v, **options, precision=precision, may_copy=True)[0]
 
-    if _inputs.is_training_without_graph():
+    if _inputs.is_within_training_function():
         return attend("exact")
     if policies.active is None:
         return attend(sdpa.default_precision())
