@@ -105,7 +105,7 @@ class Query {
   std::unique_ptr<sqlite3_stmt, decltype(&sqlite3_finalize)> statement_{nullptr, sqlite3_finalize};
 };
 
-// This thread's. There are about two for each template.
+// This thread's. There are about three for each template.
 Query& prepared(const std::string& sql, const std::string& origin) {
   thread_local std::map<std::string, Query> queries;
   return queries.try_emplace(sql, sql, origin).first->second;
@@ -115,6 +115,12 @@ std::vector<Space::Axis> pinned(const Parameters& point) {
   std::vector<Space::Axis> axes;
   for (const auto& [name, value] : point) axes.push_back({name, {value}});
   return axes;
+}
+
+std::vector<std::int64_t> values_of(const Parameters& point) {
+  std::vector<std::int64_t> values;
+  for (const auto& [name, value] : point) values.push_back(value);
+  return values;
 }
 
 // A column for each parameter and its value's rank. SQLite keeps the loops of a CROSS JOIN in
@@ -283,10 +289,8 @@ std::vector<Parameters> Space::points(const Parameters& facts) const {
   }
   if (watcher) return Query(selection(axes_, "", facts, kMostRanked), origin_).rows();
   // Each untuned size asks this, and preparing takes twenty times as long as running.
-  std::vector<std::int64_t> values;
-  for (const auto& [name, value] : facts) values.push_back(value);
   const std::string sql = selection(axes_, bound_point(pinned(facts)), {}, kMostRanked);
-  return prepared(sql, origin_).restart_with(values).rows();
+  return prepared(sql, origin_).restart_with(values_of(facts)).rows();
 }
 
 std::size_t Space::count(const Parameters& facts, std::size_t most) const {
@@ -371,9 +375,14 @@ std::vector<Parameters> Space::neighbours(const Parameters& point, const Paramet
 }
 
 Parameters Space::derive(const Parameters& point, const Parameters& facts) const {
+  // A kernel's source and its launch both ask this, so the query is kept.
+  Parameters known = facts;
+  known.insert(point.begin(), point.end());
   const std::string sql =
-      "SELECT * FROM " + relation(grid_of(pinned(point)), facts, derived_.size());
-  const Parameters row = Query(sql, origin_).rows().at(0);
+      "SELECT * FROM " + relation(bound_point(pinned(known)), {}, derived_.size());
+  std::optional<Query> watched;
+  Query& query = watcher ? watched.emplace(sql, origin_) : prepared(sql, origin_);
+  const Parameters row = query.restart_with(values_of(known)).rows().at(0);
   Parameters values;
   for (const Expression& each : derived_) {
     const auto found = row.find(each.name);

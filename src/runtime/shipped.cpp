@@ -73,7 +73,7 @@ std::vector<Record> ShippedWinners::kin_of(const Problem& problem) const {
       }
     }
     for (auto& [text, rows] : by_text) {
-      const Problem first = read_row(rows.front()).record.value().workload.problem;
+      const Problem first = parse_row(rows.front()).workload.problem;
       families_.push_back({find_op(first.op).kin(first), std::move(rows)});
     }
   });
@@ -82,8 +82,7 @@ std::vector<Record> ShippedWinners::kin_of(const Problem& problem) const {
   for (const Family& family : families_) {
     if (family.kin != kin) continue;
     for (const std::string_view row : family.rows) {
-      if (Record record = read_row(row).record.value(); record.won)
-        winners.push_back(std::move(record));
+      if (Record record = parse_row(row); record.won) winners.push_back(std::move(record));
     }
   }
   return winners;
