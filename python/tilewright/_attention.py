@@ -34,9 +34,7 @@ def _check_density(density: float | None, dense_tokens: int, block_mask: Tensor 
 
 
 def _copied(result: Tensor, out: Tensor | None) -> Tensor:
-    if out is not None and (out.shape, out.dtype) != (result.shape, result.dtype):
-        raise ValueError(f"out must be {result.dtype}, of the shape {list(result.shape)}")
-    return result if out is None else out.copy_(result)
+    return result if out is None else _inputs.copy_into("out", out, result)
 
 
 def _write(out: Tensor, return_lse: bool, q: Tensor, *arguments: object) -> list[Tensor]:
@@ -183,7 +181,8 @@ def attention(
         v_scale: The same for v.
         dropout_p: The chance that a weight is dropped, by draws from PyTorch's generator.
         deterministic: A sequence's output does not depend on its batch mates, to the bit, and
-            gradients repeat their bits. PyTorch's deterministic mode implies it.
+            gradients repeat their bits. PyTorch's deterministic mode implies it. Padding counts
+            as a part of the sequence, so pack queries of different lengths.
         out: Where to write the output, with any strides that q may have.
         return_lse: Also returns each row's log-sum-exp, as fp32 [batch, heads, seq_len]; packed:
             [heads, tokens].

@@ -29,20 +29,24 @@ def is_transformed() -> bool:
 def needs_gradient(*tensors: Tensor | None) -> bool:
     if torch.is_grad_enabled():
         for tensor in tensors:
-            if tensor is not None and tensor.requires_grad:
+            # What is no tensor is left for the op to refuse by name.
+            if tensor is not None and getattr(tensor, "requires_grad", False):
                 return True
     return False
 
 
-def _running_functions() -> Iterator[Any]:
+def _running_functions() -> list[Any]:
     """The contexts of the autograd.Functions that this call is within."""
-    frame: FrameType | None = sys._getframe()
+    frames = []
+    frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if frame.f_code.co_argcount > 0:
-            first = frame.f_locals.get(frame.f_code.co_varnames[0])
-            if issubclass(type(first), BackwardCFunction):
-                yield first
+        frames.append(frame)
         frame = frame.f_back
+    # Reading a frame's locals keeps them alive until it ends, so the callers' are left alone.
+    while frames and frames[-1].f_globals is not vars(torch.autograd.function):
+        frames.pop()
+    firsts = (x.f_locals.get(x.f_code.co_varnames[0]) for x in frames if x.f_code.co_argcount > 0)
+    return [x for x in firsts if issubclass(type(x), BackwardCFunction)]
 
 
 def is_within_training_function() -> bool:
@@ -55,10 +59,12 @@ def is_within_training_function() -> bool:
         return False
     # A Function's forward pass turns this off, so other calls need not walk the stack.
     if not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()):
-        training = [ctx for ctx in _running_functions() if ctx.next_functions]
+        contexts = _running_functions()
+        training = [ctx for ctx in contexts if ctx.next_functions]
         for ctx in training:
             ctx.tilewright_ran_exactly = True
-        return bool(training)
+        # One with `setup_context` shows no context, so it may be training.
+        return bool(training) or not contexts
     is_backward = torch._C._current_graph_task_id() >= 0
     return is_backward and any(hasattr(x, "tilewright_ran_exactly") for x in _running_functions())
 
@@ -96,6 +102,15 @@ def refuse_derivatives(function: str, where: str, /, **tensors: Tensor | None) -
             raise RuntimeError(
                 f"tilewright.{function} has no forward-mode derivative, but {name} has a tangent"
             )
+
+
+def copy_into(name: str, target: Tensor | None, result: Tensor) -> Tensor:
+    """Writes a result so that its gradient flows back through `target`."""
+    if target is None or (target.shape, target.dtype) != (result.shape, result.dtype):
+        raise ValueError(f"{name} must be {result.dtype}, of the shape {list(result.shape)}")
+    # Autograd takes a view for a leaf if its buffer joined the graph later. A new view is current.
+    target[:].copy_(result)
+    return target
 
 
 def note_written(*tensors: Tensor | None) -> None:

@@ -58,9 +58,7 @@ def _train(
     # The backward pass reads the inputs, and `out` may be a part of the same buffer.
     results = _training.rotary(q.clone(), None if k is None else k.clone(), *options)
     for name, target, result in zip(("q_out", "k_out"), out, results):  # noqa: B905
-        if target is None or (target.shape, target.dtype) != (result.shape, result.dtype):
-            raise ValueError(f"{name} must be {result.dtype}, of the shape {list(result.shape)}")
-        target.copy_(result)
+        _inputs.copy_into(name, target, result)
     return out
 
 

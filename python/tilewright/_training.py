@@ -104,13 +104,25 @@ def _save_attention(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> 
     _save(ctx, [*output, *inputs])
 
 
+_CU_SEQLENS_Q = 7  # its place among the options that follow the mask
+
+
+def _for_each_score(mask: Tensor, q: Tensor, k: Tensor, starts: Tensor | None) -> Tensor:
+    if starts is None:
+        return mask.expand(q.size(0), q.size(2), q.size(1), k.size(1))
+    # Only the device knows the longest sequence, so an axis that broadcasts takes every token.
+    rows, columns = (1, 1, *mask.shape)[-2:]
+    sides = q.size(0) if rows == 1 else rows, k.size(0) if columns == 1 else columns
+    return mask.expand(starts.size(0) - 1, q.size(1), *sides)
+
+
 def _attention_gradients(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
     d_out, d_lse = gradients
     out, lse, q, k, v, sinks, mask, *options, deterministic = _saved(ctx)
     deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
     mask_grad, read_mask = ctx.needs_input_grad[4], mask
     if mask_grad and deterministic:  # so that no two scores add to one element
-        read_mask = mask.expand(*lse.shape, k.size(1))
+        read_mask = _for_each_score(mask, q, k, options[_CU_SEQLENS_Q])
     dq, dk, dv, *sums = _run(
         _ops.attention_backward,
         *(torch.zeros_like(out) if d_out is None else d_out, d_lse, out, lse, mask_grad),

@@ -137,6 +137,17 @@ TEST_F(Backward, MasksHideKeysAndABiasHasAGradient) {
       "seq_len=200 kv_len=400 heads=1 head_dim=32 block_lists=1 block_m=32 block_n=48 window=250");
 }
 
+TEST_F(Backward, APackedBatchsBiasMayBeExpandedToEveryToken) {
+  pose(
+      "batch=3 seq_len=70 kv_len=90 heads=2 kv_heads=1 head_dim=32 packed=1 total_tokens=130 "
+      "total_kv_tokens=150 mask=additive mask_grad=1 deterministic=1");
+  const Candidates candidates = defaults();
+  expect_gradients(candidates);
+  inputs[kMask] = inputs[kMask].narrow(2, 0, 1).clone().expand({3, 2, 130, 90});
+  attend_again();
+  expect_gradients(candidates);
+}
+
 TEST_F(Backward, ARowOfTheLeastBiasWeighsItsKeysEvenly) {
   pose("mask=additive mask_grad=1 batch=2 seq_len=20 kv_len=300 heads=1 head_dim=32");
   inputs[kMask] = torch::full({2, 1, 20, 300}, -0x1.fep127, inputs[kQ].options());

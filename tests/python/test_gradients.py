@@ -170,6 +170,31 @@ def test_a_wrong_gradient_is_refused_by_name(gpu, change):
     assert gpu.launches("backward") == 0
 
 
+@pytest.mark.parametrize("shape", [(1, 4, 7, 7), (2, 1, 7, 7), (7, 7), (4, 1, 7), (7,)])
+def test_a_packed_batch_has_a_deterministic_mask_gradient(machine, shape):
+    inputs = {name: machine.randn(12, 4 if name == "q" else 2, 32) for name in "qkv"}
+    starts = machine.ints([0, 5, 12])
+    packed = {"cu_seqlens_q": starts, "cu_seqlens_k": starts, "max_seq_len": 2, "max_kv_len": 2}
+    assert_gradients(
+        lambda **x: tilewright.attention(**x, **packed, deterministic=True),
+        lambda **x: reference.attention(**x, **packed)[0],
+        inputs | {"mask": machine.randn(*shape)},
+    )
+
+
+def test_attention_trains_into_slices_of_one_buffer(machine):
+    def ours(q, k, v):
+        joint = q.new_empty(2, *q.shape)
+        for causal, out in zip((False, True), (joint[0], joint[1]), strict=True):
+            tilewright.attention(q, k, v, causal=causal, out=out)
+        return joint
+
+    def exact(q, k, v):
+        return torch.stack([reference.attention(q, k, v, causal)[0] for causal in (False, True)])
+
+    assert_gradients(ours, exact, qkv(machine, 1, 20, 20, 2, 2))
+
+
 @pytest.mark.parametrize("by_mode", [False, True])
 def test_deterministic_gradients_repeat_their_bits(gpu, by_mode):
     inputs = qkv(gpu, 2, 1500, 1500, 8, 2) | {"mask": gpu.randn(1500, 1500)}
@@ -284,7 +309,7 @@ ROTARY = {
 }
 
 
-@pytest.mark.parametrize("target", ["new", "in_place", "out"])
+@pytest.mark.parametrize("target", ["new", "in_place", "out", "slices"])
 @pytest.mark.parametrize("name", ROTARY)
 def test_rotary_and_its_norms(machine, name, target):
     options, widths = ROTARY[name]
@@ -297,6 +322,9 @@ def test_rotary_and_its_norms(machine, name, target):
         where = {"in_place": True} if target == "in_place" else {}
         if target == "out":
             where["out"] = torch.empty_like(q), torch.empty_like(k)
+        if target == "slices":
+            joint = q.new_empty(2, 50, 6, 64)
+            where["out"] = joint[:, :, :4], joint[:, :, 4:]
         results = tilewright.rotary(q, k, cos, sin, **options, **affine, **where)
         return (q, k) if target == "in_place" else where.get("out", results)
 

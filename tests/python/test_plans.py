@@ -1,4 +1,5 @@
 import json
+import weakref
 
 import pytest
 import torch
@@ -168,6 +169,32 @@ def test_any_librarys_checkpoint_keeps_every_block_if_it_trains(machine, is_patc
     with torch.set_grad_enabled(trains):
         out = OwnCheckpoint.apply(attend, *map(nn.Parameter, inputs))
     assert (reference.relative_error(out, tilewright.attention(*inputs)) < 0.005) == trains
+
+
+def test_a_function_that_hides_its_context_keeps_every_block(machine):
+    class Hidden(torch.autograd.Function):
+        @staticmethod
+        def forward(*qkv):
+            return tilewright.attention(*qkv, density=0.2, precision="int8")
+
+        @staticmethod
+        def setup_context(*_):
+            pass
+
+    inputs = machine.randn(3, 1, 1280, 1, 64)
+    out = Hidden.apply(*map(nn.Parameter, inputs))
+    assert reference.relative_error(out, tilewright.attention(*inputs)) < 0.005
+
+
+def test_a_checkpoint_keeps_none_of_its_callers_tensors_alive(machine):
+    def attend(*qkv):
+        return tilewright.attention(*qkv, precision="int8")
+
+    batch = torch.zeros(1)
+    watched = weakref.ref(batch)
+    OwnCheckpoint.apply(attend, *map(nn.Parameter, machine.randn(3, 1, 128, 1, 64)))
+    del batch
+    assert watched() is None
 
 
 @pytest.mark.parametrize("is_reentrant", [False, True])
