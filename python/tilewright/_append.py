@@ -35,7 +35,7 @@ def append_kv(
     Args:
         q: [batch, seq_len, heads, head_dim]; packed: [tokens, heads, head_dim].
         k: As q, with kv_heads.
-        v: As k, but its head size may differ. None if the values are a part of the keys.
+        v: As k, but its head size may differ. None if k holds the values, and nothing turns.
         k_cache: [pages, page_size, kv_heads, head_dim], in k's dtype or float8_e4m3fn.
         v_cache: The same for v.
         slots: int32 or int64 [batch, seq_len]; packed: [tokens]. A token's slot is its page times
@@ -55,6 +55,11 @@ def append_kv(
         _inputs.refuse_derivatives("append_kv", "through a cache", **named)
     if (v is None) != (v_cache is None):
         raise ValueError("give both v and v_cache, or neither")
+    if v is None and cos is not None:
+        raise ValueError(
+            "without v, cos and sin would turn the values, which are the keys' first channels: "
+            "give the channels that turn as k, and the others as v"
+        )
     result = q_out = q.new_empty(q.shape)
     if q.dim() == 3:
         q, q_out, k, slots = q[None], q_out[None], k[None], slots[None]

@@ -142,6 +142,13 @@ TEST_F(FusedNorm, KeysAndValuesReachTheirSlotsOfACache) {
   }
 }
 
+TEST_F(FusedNorm, ALatentCachesValuesAreWiderThanItsKeys) {
+  const Problem problem = fixture::problem(
+      "rotary seq_len=5 heads=4 kv_heads=1 head_dim=64 rotary_dim=32 append=1 head_dim_v=512");
+  expect_eager(load({{problem, op().default_config(problem, gpu())}})[0], problem,
+               worker::rotary_inputs(problem, drawn()));
+}
+
 TEST_F(FusedNorm, ASlotOutsideTheCacheIsSkipped) {
   const Problem problem =
       fixture::problem("rotary seq_len=5 heads=1 head_dim=16 rotary_dim=0 append=1 head_dim_v=16");

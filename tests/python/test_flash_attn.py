@@ -7,6 +7,7 @@ import torch
 
 import reference
 from reference import assert_attention_close, relative_error
+from tilewright import _inputs
 from tilewright.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 
 
@@ -103,6 +104,35 @@ def test_a_full_sequence_cannot_write_into_the_next(machine):
     expected = caches.clone()
     expected[0, 1, 5], expected[1, 1, 5] = k[1, 0], v[1, 0]
     flash_attn_with_kvcache(q, *caches, k, v, cache_seqlens=machine.ints([16, 5]))
+    assert torch.equal(caches, expected)
+
+
+@pytest.mark.parametrize("is_paged", [False, True])
+def test_a_length_past_the_cache_counts_as_the_caches(machine, options, is_paged):
+    q, (k, v) = machine.randn(1, 2, 4, 32), machine.randn(2, 1, 8, 2, 32)
+    caches = (x.view(2, 4, 2, 32) if is_paged else x for x in (k, v))
+    table = machine.ints([[0, 1]]) if is_paged else None
+    out = flash_attn_with_kvcache(q, *caches, cache_seqlens=40, block_table=table, **options)
+    assert_attention_close(out[0], exact(q[0], k[0], v[0], **options))
+
+
+def test_they_follow_autocast(machine, options, monkeypatch):
+    if machine.device == "cpu":  # autocast casts only CUDA tensors
+        monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: True)
+        monkeypatch.setattr(_inputs, "autocast", lambda *given: [x.bfloat16() for x in given])
+    qkv = machine.randn(3, 1, 9, 4, 32)
+    with torch.autocast("cuda", torch.bfloat16, enabled=machine.device == "cuda"):
+        out = flash_attn_func(*qkv.float(), **options)
+    assert out.dtype == torch.bfloat16
+    assert torch.equal(out, flash_attn_func(*qkv, **options))
+
+
+def test_a_step_of_decoding_compiles_to_one_graph(machine):
+    caches, (q, k, v) = machine.randn(2, 2, 16, 2, 32), machine.randn(3, 2, 1, 2, 32)
+    rest = k, v, *machine.randn(2, 16, 16), machine.ints([3, 9])
+    compiled = torch.compile(flash_attn_with_kvcache, fullgraph=True, backend=machine.backend)
+    expected = caches.clone()
+    assert torch.equal(compiled(q, *caches, *rest), flash_attn_with_kvcache(q, *expected, *rest))
     assert torch.equal(caches, expected)
 
 

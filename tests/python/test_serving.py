@@ -50,6 +50,26 @@ def test_a_bad_scale_is_refused_before_any_launch(gpu, change, words):
     assert gpu.launches() == 0
 
 
+def test_a_number_in_the_place_of_a_scale_is_refused_by_name(machine):
+    k, v, options = paged(machine, 16, [90], FP8)
+    q, scales = machine.randn(1, 1, 2, 64), {"k_scale": 0.5, "v_scale": machine.ints([1]).float()}
+    with pytest.raises(RuntimeError, match="k_scale"):
+        tilewright.attention(q, k, v, **options, **scales)
+    with pytest.raises(RuntimeError, match="k_scale"):
+        tilewright.append_kv(q, q, q, k, v, machine.ints([[0]]), **scales)
+
+
+def test_append_kv_turns_only_a_latent_caches_last_channels(machine):
+    q, (cos, sin) = machine.randn(1, 3, 4, 64), machine.randn(2, 3, 32)
+    new, slots = machine.randn(1, 3, 1, 576), machine.ints([[0, 1, 2]])
+    cache = torch.zeros_like(new)
+    with pytest.raises(ValueError, match="would turn the values"):
+        tilewright.append_kv(new, new, None, cache, None, slots, cos, sin)
+    latent, k = new.split([512, 64], -1)
+    tilewright.append_kv(q, k, latent, cache[..., 512:], cache[..., :512], slots, cos, sin)
+    assert torch.equal(cache, torch.cat([latent, tilewright.rotary(q, k, cos, sin)[1]], -1))
+
+
 @pytest.mark.parametrize("heads", [16, 128])
 def test_latent_attention_takes_its_values_from_the_keys(machine, heads):
     q, k = machine.randn(3, 1, heads, 576), machine.randn(3, 700, 1, 576)

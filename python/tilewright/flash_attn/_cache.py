@@ -83,7 +83,7 @@ def flash_attn_with_kvcache(
         positions = lengths[:, None] + steps[: k.size(1)]
         tables = [] if rotary_cos is None else _angles(rotary_cos, rotary_sin, positions)
         q_moves = is_local(causal, window_size)
-        is_alike = q.size(1) == k.size(1) and (q_moves or q.size(1) == 1) and bool(tables)
+        is_alike = q.size(1) == k.size(1) and (q_moves or q.size(1) == 1) and len(tables) > 0
         turned = append_kv(
             *(q if is_alike else k[:, :, :1], k, v, k_cache, v_cache),
             *(_slots(positions, block_table, k_cache.size(1)), *tables),

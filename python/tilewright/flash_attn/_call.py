@@ -59,8 +59,12 @@ def is_local(causal: bool, window_size: Sequence[int]) -> bool:
 
 def _shifts(q: Tensor, k: Tensor, layout: dict[str, Any]) -> Tensor:
     starts_q, starts_k = layout.get("cu_seqlens_q"), layout.get("cu_seqlens_k")
-    keys = layout.get("kv_lens") if starts_k is None else starts_k.diff()
-    if keys is None:
+    lengths, table = layout.get("kv_lens"), layout.get("block_table")
+    if starts_k is not None:
+        keys = starts_k.diff()
+    elif lengths is not None:  # clamped as the kernels clamp them
+        keys = lengths.clamp(0, k.size(1) * (1 if table is None else table.size(1)))
+    else:
         keys = q.new_full((1,), k.size(1), dtype=torch.int32)
     return keys - (q.size(1) if starts_q is None else starts_q.diff())
 
@@ -124,6 +128,8 @@ def attend(
     options["causal"] = right == 0
     # flash_attn's window includes both of its ends.
     options["window"] = max(reach) + 1 if max(reach) < _NO_LIMIT else None
+    if torch.is_autocast_enabled():
+        q, k, v = _inputs.autocast(q, k, v)
     q, k, v = (readable(x) for x in (q, k, v))
     outputs: Sequence[Tensor]
     if alibi_slopes is not None or right not in (0, left):
