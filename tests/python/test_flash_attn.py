@@ -117,11 +117,11 @@ def test_a_length_past_the_cache_counts_as_the_caches(machine, options, is_paged
 
 
 def test_they_follow_autocast(machine, options, monkeypatch):
-    if machine.device == "cpu":  # autocast casts only CUDA tensors
-        monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: True)
-        monkeypatch.setattr(_inputs, "autocast", lambda *given: [x.bfloat16() for x in given])
     qkv = machine.randn(3, 1, 9, 4, 32)
-    with torch.autocast("cuda", torch.bfloat16, enabled=machine.device == "cuda"):
+    with torch.autocast(machine.device, torch.bfloat16), monkeypatch.context() as patched:
+        if machine.device == "cpu":  # the ops follow only CUDA's autocast
+            patched.setattr(torch, "is_autocast_enabled", lambda *_: True)
+            patched.setattr(_inputs, "autocast", lambda *given: [x.bfloat16() for x in given])
         out = flash_attn_func(*qkv.float(), **options)
     assert out.dtype == torch.bfloat16
     assert torch.equal(out, flash_attn_func(*qkv, **options))
